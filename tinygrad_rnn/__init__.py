@@ -1,0 +1,63 @@
+"""See how gradients flow through recurrent networks: `import tinygrad_rnn as tg`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tinygrad_rnn.engine.losses import cross_entropy, mse_loss
+from tinygrad_rnn.engine.modes import no_grad, step
+from tinygrad_rnn.engine.ops.elementwise import (
+    abs,
+    clip,
+    cos,
+    exp,
+    hadamard,
+    log,
+    maximum,
+    minimum,
+    relu,
+    sigmoid,
+    sin,
+    sqrt,
+    tanh,
+    where,
+)
+from tinygrad_rnn.engine.ops.logic import argmax, random_like, sign
+from tinygrad_rnn.engine.ops.products import linear, matmul, outer
+from tinygrad_rnn.engine.ops.reductions import log_softmax, max, mean, min, softmax, sum
+from tinygrad_rnn.engine.ops.shapes import broadcast_to, concat, reshape, split, stack, transpose
+from tinygrad_rnn.engine.primitive import primitive
+from tinygrad_rnn.engine.tensor import Parameter, Tensor
+from tinygrad_rnn.engine.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
+
+if TYPE_CHECKING:
+    from tinygrad_rnn import nn, optim, testing
+    from tinygrad_rnn.compiler import jit, source
+    from tinygrad_rnn.viz import diagnose, draw, explain, explore, timeline
+
+__version__ = "0.1.0"
+
+# fmt: off
+__all__ = [
+    "Tensor", "Parameter", "no_grad", "step", "primitive",
+    "abs", "clip", "cos", "exp", "hadamard", "log", "maximum", "minimum", "relu", "sigmoid", "sign",
+    "sin", "sqrt", "tanh", "where", "argmax", "random_like", "linear", "matmul", "outer",
+    "log_softmax", "max", "mean", "min", "softmax", "sum",
+    "broadcast_to", "concat", "reshape", "split", "stack", "transpose", "cross_entropy", "mse_loss",
+    "grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp",
+    "nn", "optim", "testing", "jit", "source", "diagnose", "draw", "explain", "explore", "timeline",
+]
+# fmt: on
+
+
+def __getattr__(name: str) -> Any:
+    """Load the other rooms on first use, so that importing costs little more than NumPy."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in ("nn", "optim", "testing"):
+        return import_module(f"{__name__}.{name}")
+    room = "compiler" if name in ("jit", "source") else "viz"
+    return getattr(import_module(f"{__name__}.{room}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,29 @@
+"""The `tinygrad-rnn` command. Each subcommand is the function `command` in the file of its name."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+COMMANDS = ("draw", "check", "decay", "memory", "delay", "forecast", "text", "sample")
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run one subcommand. Whatever goes wrong ends in one line and a non-zero exit."""
+    args = list(sys.argv[1:] if args is None else args)
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.callback(help="See how gradients flow through recurrent networks.")(lambda: None)
+    for name in args[:1] if args and args[0] in COMMANDS else COMMANDS:  # import only what runs
+        if find_spec(f"{__name__}.{name}"):
+            app.command(name)(import_module(f"{__name__}.{name}").command)
+    try:
+        status = app(args or ["--help"], prog_name="tinygrad-rnn", standalone_mode=False)
+    except (KeyboardInterrupt, typer.Abort):
+        status = 130
+    except Exception as error:
+        message = error.format_message() if hasattr(error, "format_message") else str(error)
+        print("error:", " ".join(message.split()) or type(error).__name__, file=sys.stderr)
+        status = 2
+    sys.exit(status or 0)

@@ -1,0 +1,121 @@
+"""`Cell`: what every recurrent cell shares, so that each one is only its equations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tinygrad_rnn.engine import modes
+from tinygrad_rnn.engine.graph import Value, describe
+from tinygrad_rnn.engine.tensor import Parameter, Tensor, as_tensor
+from tinygrad_rnn.nn.init import Seed, glorot
+from tinygrad_rnn.nn.module import Module, check_sizes
+
+
+class Cell(Module):
+    """One step of a recurrent network. Subclass it and write `forward(x, state)`.
+
+    `forward` gets Tensors and returns the new state. A state of several parts is a tuple, with
+    the output first; list them in `state_names`. Calling the cell starts a missing state at zero,
+    checks the shapes, and numbers the step. A cell that was given no sizes checks nothing, and its
+    `forward` gets `None` for a missing state.
+    """
+
+    state_names: tuple[str, ...] = ("h",)
+    input_size: int = 0
+    hidden_size: int = 0
+    dtype: Any = np.float64
+
+    def __init__(
+        self,
+        input_size: int | None = None,
+        hidden_size: int | None = None,
+        *,
+        rng: Seed = None,
+        dtype: Any = np.float64,
+    ) -> None:
+        if input_size is not None and hidden_size is not None:
+            check_sizes(self, input_size=input_size, hidden_size=hidden_size)
+            self.input_size, self.hidden_size = input_size, hidden_size
+        self.rng, self.dtype = np.random.default_rng(rng), np.dtype(dtype)
+
+    def new_gate(self, bias: float = 0.0) -> tuple[Parameter, Parameter]:
+        """Glorot weights for `[h, x]`, and a bias."""
+        weights = glorot(self.hidden_size, self.hidden_size + self.input_size, self.rng)
+        biases = np.full(self.hidden_size, bias)
+        return Parameter(weights, dtype=self.dtype), Parameter(biases, dtype=self.dtype)
+
+    def initial_state(self, batch_shape: tuple[int, ...] = ()) -> Any:
+        """The state before the first step: zeros, unless a subclass says otherwise."""
+        if not self.hidden_size:
+            return None
+        zeros = np.zeros((*batch_shape, self.hidden_size), self.weights_dtype())
+        parts = tuple(Tensor(zeros, name=name) for name in self.state_names)
+        return parts if len(parts) > 1 else parts[0]
+
+    def weights_dtype(self) -> Any:
+        """The dtype that it computes in. It follows the weights, which a checker may widen."""
+        for member in vars(self).values():
+            if isinstance(member, Parameter):
+                return member.dtype
+        return next((parameter.dtype for parameter in self.parameters()), self.dtype)
+
+    def __call__(self, x: Value, state: Any = None, *args: Any, **options: Any) -> Any:
+        dtype = self.weights_dtype()
+        if state is None:
+            state = self.initial_state(np.shape(x)[:-1])
+        parts = [as_tensor(part, dtype) for part in self._parts(state)]
+        if parts:
+            state = tuple(parts) if len(parts) > 1 or isinstance(state, tuple) else parts[0]
+        mode = modes.current.get()
+        step = _latest_step(parts) + 1 if mode.step is None else mode.step
+        with modes.using(step=step, modules=(*mode.modules, self)):
+            x = as_tensor(x, dtype) if isinstance(x, Tensor) else Tensor(x, name="x", dtype=dtype)
+            self._check(x, parts)
+            new_state = self.forward(x, state, *args, **options)
+        if parts and isinstance(new_state, tuple) and len(new_state) != len(parts):
+            raise ValueError(
+                f"{type(self).__name__} took a state of {len(parts)} part(s) and returned "
+                f'{len(new_state)}. List the parts in the class, as in state_names = ("h", "c").'
+            )
+        return new_state
+
+    def _parts(self, state: Any) -> tuple[Value, ...]:
+        if isinstance(state, tuple) or (isinstance(state, list) and len(self.state_names) > 1):
+            return tuple(state)
+        return () if state is None else (state,)
+
+    def _check(self, x: Tensor, parts: list[Tensor]) -> None:
+        name, names = type(self).__name__, self.state_names
+        if self.input_size and x.shape[-1:] != (self.input_size,):
+            raise ValueError(
+                f"{name} takes inputs of shape ({self.input_size},) or (batch, {self.input_size}), "
+                f"but got {describe(x)}. Pass one time step, with the features on the last axis."
+            )
+        if not self.hidden_size or type(self).initial_state is not Cell.initial_state:
+            return
+        expected = (*x.shape[:-1], self.hidden_size)
+        declared = len(names) > 1 or type(self).state_names is not Cell.state_names
+        if (declared and len(parts) != len(names)) or any(p.shape != expected for p in parts):
+            raise ValueError(
+                f"{name} needs a state ({', '.join(names)}), each of shape {expected}, for the "
+                f"input {describe(x)}, but got {', '.join(map(describe, parts))}. Pass what the "
+                "previous step returned, or None to start from zeros."
+            )
+
+
+def _latest_step(state: list[Tensor]) -> int:
+    """The latest step behind a state, looking through whatever was computed outside any step."""
+    steps = []
+    pending = list(state)
+    seen = set(state)
+    for node in pending:
+        if node.step is not None:
+            steps.append(node.step)
+            continue
+        for source in node.inputs:
+            if isinstance(source, Tensor) and source not in seen:
+                seen.add(source)
+                pending.append(source)
+    return max(steps, default=0)
