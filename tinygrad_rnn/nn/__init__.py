@@ -4,7 +4,17 @@ from tinygrad_rnn.engine.tensor import Parameter
 from tinygrad_rnn.nn import init
 from tinygrad_rnn.nn.cell import Cell
 from tinygrad_rnn.nn.cells import GRUCell, LSTMCell, RNNCell
-from tinygrad_rnn.nn.layers import Linear
+from tinygrad_rnn.nn.layers import Dropout, Embedding, LayerNorm, Linear, Sequential
 from tinygrad_rnn.nn.module import Module
+from tinygrad_rnn.nn.pytorch import from_torch, to_torch
+from tinygrad_rnn.nn.recurrent import GRU, LSTM, RNN, Recurrent, detach
+from tinygrad_rnn.nn.weight_files import load, read_metadata, save
 
-__all__ = ["Cell", "GRUCell", "LSTMCell", "Linear", "Module", "Parameter", "RNNCell", "init"]
+# fmt: off
+__all__ = [
+    "Module", "Parameter", "init",
+    "Cell", "RNNCell", "LSTMCell", "GRUCell", "Recurrent", "RNN", "LSTM", "GRU", "detach",
+    "Linear", "Embedding", "Dropout", "LayerNorm", "Sequential",
+    "save", "load", "read_metadata", "from_torch", "to_torch",
+]
+# fmt: on

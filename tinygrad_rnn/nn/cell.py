@@ -65,11 +65,11 @@ class Cell(Module):
         dtype = self.weights_dtype()
         if state is None:
             state = self.initial_state(np.shape(x)[:-1])
-        parts = [as_tensor(part, dtype) for part in self._parts(state)]
+        parts = [as_tensor(part, dtype) for part in self.parts_of(state)]
         if parts:
             state = tuple(parts) if len(parts) > 1 or isinstance(state, tuple) else parts[0]
         mode = modes.current.get()
-        step = _latest_step(parts) + 1 if mode.step is None else mode.step
+        step = latest_step(parts) + 1 if mode.step is None else mode.step
         with modes.using(step=step, modules=(*mode.modules, self)):
             x = as_tensor(x, dtype) if isinstance(x, Tensor) else Tensor(x, name="x", dtype=dtype)
             self._check(x, parts)
@@ -81,10 +81,18 @@ class Cell(Module):
             )
         return new_state
 
-    def _parts(self, state: Any) -> tuple[Value, ...]:
+    def parts_of(self, state: Any) -> tuple[Value, ...]:
+        """A state as a user gives it, taken apart."""
         if isinstance(state, tuple) or (isinstance(state, list) and len(self.state_names) > 1):
             return tuple(state)
         return () if state is None else (state,)
+
+    def has_plain_state(self) -> bool:
+        """Whether each part of the state is known to be `hidden_size` numbers for each sequence."""
+        return bool(self.hidden_size) and type(self).initial_state is Cell.initial_state
+
+    def extra_repr(self) -> str:
+        return f"{self.input_size}, {self.hidden_size}" if self.hidden_size else ""
 
     def _check(self, x: Tensor, parts: list[Tensor]) -> None:
         name, names = type(self).__name__, self.state_names
@@ -93,7 +101,7 @@ class Cell(Module):
                 f"{name} takes inputs of shape ({self.input_size},) or (batch, {self.input_size}), "
                 f"but got {describe(x)}. Pass one time step, with the features on the last axis."
             )
-        if not self.hidden_size or type(self).initial_state is not Cell.initial_state:
+        if not self.has_plain_state():
             return
         expected = (*x.shape[:-1], self.hidden_size)
         declared = len(names) > 1 or type(self).state_names is not Cell.state_names
@@ -105,7 +113,7 @@ class Cell(Module):
             )
 
 
-def _latest_step(state: list[Tensor]) -> int:
+def latest_step(state: list[Tensor]) -> int:
     """The latest step behind a state, looking through whatever was computed outside any step."""
     steps = []
     pending = list(state)

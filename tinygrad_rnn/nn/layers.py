@@ -1,10 +1,13 @@
 """Layers without memory."""
 
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tinygrad_rnn.engine.graph import Value
+from tinygrad_rnn.engine.ops.elementwise import sqrt, where
+from tinygrad_rnn.engine.ops.logic import random_like, require
 from tinygrad_rnn.engine.ops.products import linear
 from tinygrad_rnn.engine.tensor import Parameter, Tensor, as_tensor
 from tinygrad_rnn.nn.init import Seed, glorot
@@ -29,3 +32,124 @@ class Linear(Module):
 
     def forward(self, x: Value) -> Tensor:
         return linear(as_tensor(x, self.weight.dtype), self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self.weight.shape[1]}, {self.weight.shape[0]}"
+
+
+class Embedding(Module):
+    """A learned vector for each token: a `Linear` on one-hot inputs, done by looking up a row.
+
+    The row `padding_idx` starts at zero and gets no gradient.
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        rng: Seed = None,
+        dtype: Any = np.float64,
+    ) -> None:
+        check_sizes(self, num_embeddings=num_embeddings, embedding_dim=embedding_dim)
+        self.weight = Parameter(glorot(num_embeddings, embedding_dim, rng), dtype=dtype)
+        self.padding_idx = padding_idx
+        if padding_idx is not None:
+            if not -num_embeddings <= padding_idx < num_embeddings:
+                raise ValueError(f"padding_idx {padding_idx} is outside 0 to {num_embeddings - 1}")
+            self.padding_idx = padding_idx % num_embeddings
+            self.weight.data[padding_idx] = 0
+
+    def forward(self, tokens: Value) -> Tensor:
+        tokens, count = whole_numbers(tokens, "Embedding's tokens"), len(self.weight)
+        require(
+            (tokens >= 0) & (tokens < count),  # NumPy would read −1 as the last row
+            tokens,
+            message=f"token {{}} is outside this Embedding's 0 to {count - 1}",
+            error=IndexError,
+        )
+        rows = self.weight[tokens]
+        if self.padding_idx is None:
+            return rows
+        return where(tokens[..., None] == self.padding_idx, rows.detach(), rows)
+
+    def extra_repr(self) -> str:
+        return f"{self.weight.shape[0]}, {self.weight.shape[1]}"
+
+
+class Dropout(Module):
+    """In training, zero each element with probability `p` and scale the rest to keep the mean."""
+
+    def __init__(self, p: float = 0.5, *, rng: Seed = None) -> None:
+        if not 0 <= p <= 1:
+            raise ValueError(f"dropout is a probability, from 0 to 1, not {p}")
+        self.p = p
+        (self.rng,) = np.random.default_rng(rng).spawn(1)  # its own, since nn.load rewinds it
+
+    def forward(self, x: Value) -> Tensor:
+        tensor = as_tensor(x)
+        if not self.training or not self.p:
+            return tensor
+        return where(random_like(tensor, rng=self.rng) >= self.p, tensor / (1 - self.p or 1), 0)
+
+    def extra_repr(self) -> str:
+        return str(self.p)
+
+
+class LayerNorm(Module):
+    """Give the last axes mean 0 and variance 1, then a learned scale and shift."""
+
+    def __init__(
+        self, normalized_shape: int | Sequence[int], eps: float = 1e-5, *, dtype: Any = np.float64
+    ) -> None:
+        self.weight = Parameter(np.ones(normalized_shape), dtype=dtype)
+        self.bias = Parameter(np.zeros(normalized_shape), dtype=dtype)
+        self.eps = eps
+
+    def forward(self, x: Value) -> Tensor:
+        x, shape = as_tensor(x, self.weight.dtype), self.weight.shape
+        if x.shape[-len(shape) :] != shape:
+            raise ValueError(f"LayerNorm takes a shape that ends in {shape}, but got {x.shape}")
+        axes = tuple(range(-len(shape), 0))
+        centred = x - x.mean(axis=axes, keepdims=True)
+        variance = (centred * centred).mean(axis=axes, keepdims=True)
+        return self.weight * centred / sqrt(variance + self.eps) + self.bias
+
+    def extra_repr(self) -> str:
+        return ", ".join(map(str, self.weight.shape))
+
+
+class Sequential(Module):
+    """Modules and plain functions, such as `tg.tanh`, applied one after another."""
+
+    def __init__(self, *layers: Callable[[Any], Any]) -> None:
+        for position, layer in enumerate(layers):
+            if not callable(layer):
+                raise TypeError(
+                    f"Sequential takes layers, not a {type(layer).__name__}. Spread a list with *."
+                )
+            setattr(self, str(position), layer)  # so that weights are named as in PyTorch
+
+    def __iter__(self) -> Iterator[Callable[[Any], Any]]:
+        return (layer for name, layer in vars(self).items() if name.isdigit())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getitem__(self, position: int | slice) -> Any:
+        chosen = [*self][position]
+        return Sequential(*chosen) if isinstance(chosen, list) else chosen
+
+    def forward(self, x: Any) -> Any:
+        for layer in self:
+            x = layer(x)
+        return x
+
+
+def whole_numbers(x: Value, what: str) -> Value:
+    """Tokens or lengths as a Tensor or array of integers."""
+    x = x if isinstance(x, Tensor) else np.asarray(x)
+    if x.dtype.kind not in "iu":
+        raise TypeError(f"{what} must be whole numbers, not {x.dtype}. Convert with astype(int).")
+    return x
