@@ -1,0 +1,14 @@
+"""The colours of pictures and plots. They stay apart for colour-blind readers."""
+
+STATE_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+GATE, INK, GREY, PANEL, ALARM = "#FFF6CC", "#222222", "#666666", "#F5F5F5", "#C00000"
+
+
+def state_colour(number: int) -> str:
+    return STATE_COLOURS[number % len(STATE_COLOURS)]
+
+
+def paler(colour: str, strength: float) -> str:
+    """`colour` mixed with white: all white at strength 0."""
+    channels = (round(255 - strength * (255 - c)) for c in bytes.fromhex(colour[1:]))
+    return "#" + bytes(channels).hex().upper()

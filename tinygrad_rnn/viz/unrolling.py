@@ -1,0 +1,258 @@
+"""The shape of a recurrent run, found in the graph alone: its steps, layers and states."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tinygrad_rnn.engine.graph import history
+from tinygrad_rnn.engine.ops.elementwise import sigmoid
+from tinygrad_rnn.engine.ops.shapes import getitem
+from tinygrad_rnn.engine.tensor import Parameter, Tensor
+from tinygrad_rnn.formulas import printable
+
+
+@dataclass(eq=False)
+class Layer:
+    """One pass of one cell, or of a bare loop, along the sequence."""
+
+    label: str
+    blocks: list[Block] = field(default_factory=list)  # in the order they ran
+
+    @property
+    def backwards(self) -> bool:
+        return self.blocks[0].step > self.blocks[-1].step
+
+
+@dataclass(eq=False)
+class Block:
+    """What one layer computes in one step."""
+
+    step: int
+    ops: list[Tensor]
+    layer: Layer = field(init=False)
+    cell: tuple[Any, ...] = ()  # the modules down to its cell
+
+
+@dataclass(eq=False)
+class Track:
+    """The tensors that play one part in a layer, such as `h`, by step in the order they ran."""
+
+    name: str
+    path: str
+    layer: Layer
+    tensors: dict[int, Tensor] = field(default_factory=dict)
+    label: str = ""  # the name, with as much of the path as tells it apart
+    is_state: bool = False  # one step makes it and the next one reads it
+    initial: Tensor | None = None  # what the first step reads in its place
+
+
+def sources(node: Tensor) -> list[Tensor]:
+    return [x for x in node.inputs if isinstance(x, Tensor)]
+
+
+def is_gate(node: Tensor) -> bool:
+    """A sigmoid, or a slice of one: numbers between 0 (shut) and 1 (open)."""
+    return (node.inputs[0] if node.op is getitem else node).op is sigmoid
+
+
+class Unrolled:
+    """The graph behind `output`, sorted into layers, blocks and tracks."""
+
+    def __init__(self, output: Tensor) -> None:
+        if not isinstance(output, Tensor):
+            raise TypeError(
+                f"expected one Tensor, such as the loss, but got {type(output).__name__}. Pass the "
+                "result of tg's ops itself, without .item() or .data."
+            )
+        self.output, self.nodes = output, history(output)
+        self.users: dict[Tensor, list[Tensor]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for source in sources(node):
+                self.users[source].append(node)
+        self._paths: dict[int, dict[int, str]] = {}
+        self.block_of: dict[Tensor, Block] = {}
+        self.layers = self._find_layers()
+        self.steps = sorted({block.step for layer in self.layers for block in layer.blocks})
+        self.follows = self._adopt_readouts()
+        self.tracks = [track for layer in self.layers for track in self._find_tracks(layer)]
+        self.states = [track for track in self.tracks if track.is_state]
+        self._adopt_inputs()
+        self.track_of = {x: track for track in self.tracks for x in track.tensors.values()}
+        repeated = Counter(track.name for track in self.tracks)
+        labels = (
+            f"{t.path}.{t.name}" if t.path and repeated[t.name] > 1 else t.name for t in self.tracks
+        )
+        for track, label in zip(self.tracks, told_apart(labels), strict=True):
+            track.label = label
+
+    def path(self, modules: tuple[Any, ...]) -> str:
+        """Where the innermost of these modules sits in the outermost, or else its class."""
+        if not modules:
+            return ""
+        root = modules[0]
+        if id(root) not in self._paths:
+            self._paths[id(root)] = {id(module): path for path, module in root.named_modules()}
+        return self._paths[id(root)].get(id(modules[-1])) or type(modules[-1]).__name__
+
+    def window(self, steps: Iterable[int] | int) -> set[int]:
+        """The steps that a user asked for and the graph has."""
+        asked = [steps] if isinstance(steps, int) else steps
+        asked = asked if isinstance(asked, range) else set(asked)
+        if found := {step for step in self.steps if step in asked}:
+            return found
+        has = f"steps {self.steps[0]} to {self.steps[-1]}" if self.steps else "no steps"
+        raise ValueError(f"steps={steps!r} selects nothing: this graph has {has}.")
+
+    def within(self, steps: set[int]) -> list[Tensor]:
+        """The nodes of those steps, and what is computed from them outside any step."""
+        latest: dict[Tensor, int] = {}
+        for node in self.nodes:
+            if node in self.block_of:
+                latest[node] = self.block_of[node].step
+            elif behind := [latest[x] for x in sources(node) if x in latest]:
+                latest[node] = max(behind)
+        return [node for node, step in latest.items() if step in steps]
+
+    def _find_layers(self) -> list[Layer]:
+        """A block is an unbroken run of ops in one step and one cell."""
+        blocks: list[Block] = []
+        block = None
+        cells: dict[int, tuple[Any, ...]] = {}  # the ops of one call share their tuple of modules
+        for node in self.nodes:
+            if node.op and node.step is None:
+                block = None
+            elif node.op and node.step is not None:
+                if (cell := cells.get(id(node.modules))) is None:
+                    cell = cells[id(node.modules)] = _down_to_cell(node.modules)
+                another_cell = block and cell and block.cell and cell[-1] is not block.cell[-1]
+                if not block or block.step != node.step or another_cell:
+                    blocks.append(block := Block(node.step, []))
+                block.cell = cell or block.cell
+                block.ops.append(node)
+                self.block_of[node] = block
+        layers: dict[tuple[int, int], Layer] = {}
+        visits: Counter[tuple[int, int]] = Counter()  # coming back to a step starts a new layer
+        for block in blocks:
+            owner = id(block.cell[-1]) if block.cell else 0
+            visits[owner, block.step] += 1
+            if (key := (owner, visits[owner, block.step])) not in layers:
+                layers[key] = Layer(printable(self.path(block.cell)))
+            block.layer = layers[key]
+            block.layer.blocks.append(block)
+        labels = told_apart(layer.label or "loop" for layer in layers.values())
+        for layer, label in zip(layers.values(), labels, strict=True):
+            layer.label = label
+        return list(layers.values())
+
+    def _adopt_readouts(self) -> dict[Tensor, Block | None]:
+        """For each op outside the steps but after one, the block it follows; None if several.
+
+        A head that follows every step counts as part of the step.
+        """
+        follows: dict[Tensor, Block | None] = {}
+        for node in self.nodes:
+            if node not in self.block_of:
+                after = {follows[x] for x in sources(node) if x in follows}
+                after |= {self.block_of[x] for x in sources(node) if x in self.block_of}
+                if after:
+                    follows[node] = after.pop() if len(after) == 1 else None
+        followed = Counter(block.layer for block in set(follows.values()) if block)
+        for node, block in follows.items():
+            if block and followed[block.layer] > 1:
+                block.ops.append(node)
+                self.block_of[node] = block
+        return follows
+
+    def _adopt_inputs(self) -> None:
+        """What only one block reads, such as `x[t]`, belongs to that block."""
+        initial = {track.initial for track in self.states}
+        for node in reversed(self.nodes):
+            if node in self.block_of or node in initial or isinstance(node, Parameter):
+                continue
+            readers = {self.block_of.get(user) for user in self.users[node]}
+            if len(readers) == 1 and (block := readers.pop()):
+                self.block_of[node] = block
+
+    def _find_tracks(self, layer: Layer) -> list[Track]:
+        tracks: dict[tuple[Any, ...], Track] = {}
+        unnamed: list[Tensor] = []
+        for number, block in enumerate(layer.blocks):
+            following = layer.blocks[number + 1] if number + 1 < len(layer.blocks) else None
+            read_next = {x for op in following.ops for x in op.inputs} if following else set()
+            if following:
+                unnamed = [op for op in block.ops if op in read_next and not op.name]
+            else:  # nothing reads the last step, so go by the step before
+                twins = (_twin(op, layer.blocks[number - 1], block) for op in unnamed)
+                unnamed = [op for op in twins if op is not None and not op.name]
+            seen: Counter[tuple[Any, ...]] = Counter()
+            for node in (*self._named_in(block), *unnamed):
+                key = (node.name, id(node.modules[-1]) if node.modules else 0)
+                seen[key] += 1
+                if (track := tracks.get((*key, seen[key]))) is None:
+                    track = Track(str(node.name or ""), self.path(node.modules), layer)
+                    tracks[*key, seen[key]] = track
+                track.tensors[block.step] = node
+                track.is_state |= node in read_next
+        for track in tracks.values():
+            track.initial = self._initial(track)
+            track.is_state |= track.initial is not None
+        for track in tracks.values():
+            if not track.name:
+                name = str(getattr(track.initial, "name", None) or "state")
+                while any(other.name == name for other in tracks.values()):
+                    name += "′"
+                track.name = name
+        return list(tracks.values())
+
+    def _named_in(self, block: Block) -> Iterator[Tensor]:
+        """Its named ops, and the named data that was brought into it, such as `x`."""
+        names = {op.name for op in block.ops}
+        leaves = {x: x for op in block.ops for x in sources(op) if x.name and not x.op}
+        for leaf in leaves:
+            if leaf.step == block.step and leaf.name not in names:
+                yield from () if isinstance(leaf, Parameter) else (leaf,)
+        yield from (op for op in block.ops if op.name)
+
+    def _initial(self, track: Track) -> Tensor | None:
+        """Read by the first step under the state's name, or where the second reads the state."""
+        first, *later = track.layer.blocks[:2]
+        if (made := track.tensors.get(first.step)) is None or not made.op:
+            return None
+        found = []
+        if later:
+            for user in self.users[made]:
+                if self.block_of.get(user) is later[0]:
+                    twin = _twin(user, later[0], first)
+                    pairs = zip(user.inputs, () if twin is None else twin.inputs, strict=False)
+                    found += [x for mine, x in pairs if mine is made and isinstance(x, Tensor)]
+        if made.name and (track.is_state or not later):
+            found[:0] = [x for op in first.ops for x in sources(op) if x.name == made.name]
+        outside = (x for x in found if self.block_of.get(x) is not first)
+        return next((x for x in outside if x.shape == made.shape), None)
+
+
+def _down_to_cell(modules: tuple[Any, ...]) -> tuple[Any, ...]:
+    while modules and not hasattr(modules[-1], "state_names"):
+        modules = modules[:-1]
+    return modules
+
+
+def _twin(op: Tensor, home: Block, other: Block) -> Tensor | None:
+    """The op of another block that stands where `op` stands in its own."""
+    earlier = sum(x.op is op.op and x.serial < op.serial for x in home.ops)
+    alike = [x for x in other.ops if x.op is op.op]
+    return alike[earlier] if earlier < len(alike) else None
+
+
+def told_apart(labels: Iterable[str]) -> list[str]:
+    """The labels, with #1, #2, … after those that repeat."""
+    labels = list(labels)
+    total, seen = Counter(labels), defaultdict[str, int](int)
+    for place, label in enumerate(labels):
+        if total[label] > 1:
+            seen[label] += 1
+            labels[place] = f"{label}#{seen[label]}"
+    return labels
