@@ -4,14 +4,15 @@
 same lines are recorded. That is why all that changes from step to step is held in Tensors.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from tinygrad_rnn.engine.graph import Value, describe
+from tinygrad_rnn.engine.graph import Array, Value, describe
 from tinygrad_rnn.engine.ops.logic import require
 from tinygrad_rnn.engine.tensor import Tensor
+from tinygrad_rnn.state_dicts import assign_all, copy_all
 
 __all__ = ["SGD", "Adam", "Optimizer", "clip_grad_norm"]
 
@@ -52,6 +53,12 @@ class Optimizer:
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, but for the parameters and the rate."""
         return {"weight_decay": self.weight_decay}
+
+    def state_dict(self) -> dict[str, Array]:
+        return copy_all(self.state())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        assign_all(self.state(), state_dict)
 
     def _gradient(self, p: Tensor) -> Value:
         return p.grad + self.weight_decay * p.data if self.weight_decay else p.grad

@@ -21,8 +21,8 @@ def orthogonal(rows: int, columns: int, rng: Seed = None) -> Array:
     """A random rotation, or part of one. A square one never changes a vector's length."""
     draws = np.random.default_rng(rng).normal(size=(max(rows, columns), min(rows, columns)))
     q, r = np.linalg.qr(draws)
-    q = q * np.sign(np.diag(r))  # QR's choice of signs would favour some rotations
-    return q if rows >= columns else q.T
+    even: Array = q * np.sign(np.diag(r))  # QR's own choice of signs favours some rotations
+    return even if rows >= columns else even.T
 
 
 def chrono(module: Module, gap: float, rng: Seed = None) -> None:

@@ -69,10 +69,11 @@ class Embedding(Module):
             message=f"token {{}} is outside this Embedding's 0 to {count - 1}",
             error=IndexError,
         )
-        rows = self.weight[tokens]
+        rows: Tensor = self.weight[tokens]
         if self.padding_idx is None:
             return rows
-        return where(tokens[..., None] == self.padding_idx, rows.detach(), rows)
+        padding = as_tensor(tokens[..., None] == self.padding_idx)
+        return where(padding, rows.detach(), rows)
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[0]}, {self.weight.shape[1]}"
@@ -112,7 +113,7 @@ class LayerNorm(Module):
         if x.shape[-len(shape) :] != shape:
             raise ValueError(f"LayerNorm takes a shape that ends in {shape}, but got {x.shape}")
         axes = tuple(range(-len(shape), 0))
-        centred = x - x.mean(axis=axes, keepdims=True)
+        centred: Tensor = x - x.mean(axis=axes, keepdims=True)
         variance = (centred * centred).mean(axis=axes, keepdims=True)
         return self.weight * centred / sqrt(variance + self.eps) + self.bias
 

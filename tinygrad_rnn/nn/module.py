@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from tinygrad_rnn.engine import modes
-from tinygrad_rnn.engine.graph import Array, to_array
+from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.tensor import Parameter, Tensor
+from tinygrad_rnn.state_dicts import assign_all, copy_all
 
 
 class Module:
@@ -69,7 +70,7 @@ class Module:
 
     def state_dict(self) -> dict[str, Array]:
         """A copy of every parameter's numbers, by its path."""
-        return {path: np.array(parameter.data) for path, parameter in self.named_parameters()}
+        return copy_all(dict(self.named_parameters()))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Set every parameter or, if a name or a shape does not fit, none."""
@@ -97,32 +98,6 @@ class Module:
 
 def _is_parameter(x: Any) -> bool:
     return isinstance(x, Parameter) or (isinstance(x, Tensor) and x.requires_grad and not x.op)
-
-
-def as_array(value: Any) -> Array:
-    """The numbers in an array, a list, or a tensor of ours or of PyTorch's."""
-    return np.asarray(value.detach() if hasattr(value, "detach") else value)
-
-
-def check_alike(expected: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-    """Raise unless the two hold the same names with the same shapes, and list all that differs."""
-    faults = [f"{name} is missing" for name in expected if name not in given]
-    for name, array in given.items():
-        if name not in expected:
-            faults.append(f"{name!r} is unexpected")
-        elif array.shape != expected[name].shape:
-            faults.append(f"{name} has shape {array.shape} instead of {expected[name].shape}")
-    if faults:
-        raise ValueError(f"the weights do not fit the model: {'; '.join(faults)}")
-
-
-def assign_all(tensors: Mapping[str, Tensor], values: Mapping[str, Any]) -> None:
-    """Give each tensor the value of its name. All are checked before any is changed."""
-    arrays = {name: as_array(value) for name, value in values.items()}
-    check_alike(tensors, arrays)
-    arrays = {name: to_array(array, tensors[name].dtype) for name, array in arrays.items()}
-    for name, array in arrays.items():
-        tensors[name].data = array
 
 
 def check_sizes(owner: Module, **sizes: Any) -> None:

@@ -14,8 +14,8 @@ import numpy as np
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.nn.cell import Cell
 from tinygrad_rnn.nn.cells import GRUCell, LSTMCell, RNNCell
-from tinygrad_rnn.nn.module import as_array, check_alike
 from tinygrad_rnn.nn.recurrent import GRU, LSTM, RNN, Recurrent
+from tinygrad_rnn.state_dicts import as_array, check_alike
 
 GATES: dict[type[Cell], str] = {LSTMCell: "ifgo", GRUCell: "rzn"}  # in PyTorch's order
 LAYERS = {1: RNN, 3: GRU, 4: LSTM}  # by their number of gates
@@ -39,8 +39,8 @@ def from_torch(state_dict: Mapping[str, Any], *, prefix: str = "", **options: An
         raise ValueError("this LSTM has a proj_size, and nn.LSTM has no projection to put it in")
     if not {"weight_ih_l0", "weight_hh_l0"} <= arrays.keys():
         raise ValueError(
-            f"found no {prefix}weight_ih_l0 and {prefix}weight_hh_l0 among {list(state_dict)}. Pass "
-            "the state dict of an RNN, LSTM or GRU, or its name in a model as prefix='name.'."
+            f"found no {prefix}weight_ih_l0 and {prefix}weight_hh_l0 among {list(state_dict)}. "
+            "Pass the state dict of an RNN, LSTM or GRU, or its name in a model as prefix='name.'."
         )
     layer = _layer_for(arrays, options)
     expected = to_torch(layer)

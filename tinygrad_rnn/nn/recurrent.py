@@ -122,9 +122,9 @@ class Recurrent(Module):
             size = self.input_size or "features"
             axes = "batch, steps" if self.batch_first else "steps, batch"
             raise ValueError(
-                f"{type(self).__name__} takes an input of shape ({axes}, {size}) or (steps, {size}), "
-                f"with at least one step, but got {x.shape}. Put the features on the last axis; "
-                "a single feature needs x[..., None]."
+                f"{type(self).__name__} takes an input of shape ({axes}, {size}) or "
+                f"(steps, {size}), with at least one step, but got {x.shape}. Put the features on "
+                "the last axis; a single feature needs x[..., None]."
             )
 
     def _first_states(self, state: Any, batch: tuple[int, ...]) -> list[Any]:

@@ -15,7 +15,8 @@ from safetensors.numpy import save as serialise
 from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.files import FilePath, write_whole
 from tinygrad_rnn.nn.layers import Dropout
-from tinygrad_rnn.nn.module import Module, assign_all
+from tinygrad_rnn.nn.module import Module
+from tinygrad_rnn.state_dicts import assign_all, copy_all
 
 if TYPE_CHECKING:
     from tinygrad_rnn.optim import Optimizer
@@ -36,16 +37,15 @@ def save(
     `metadata` is anything of yours that JSON can hold, such as a vocabulary. A save that is
     interrupted leaves the old file whole.
     """
+    tensors = _tensors(module, optimizer)
     header = {
         "format_version": FORMAT_VERSION,
         "metadata": dict(metadata or {}),
         "optimizer": optimizer and _identify(optimizer, module),
         "dropout": {name: rng.bit_generator.state for name, rng in _generators(module).items()},
     }
-    # safetensors writes an array's memory as it lies, so a transposed one would be scrambled.
-    arrays = {k: np.asarray(t.data, order="C") for k, t in _tensors(module, optimizer).items()}
     text = {key: json.dumps(value, default=_plain) for key, value in header.items()}
-    write_whole(path, serialise(arrays, metadata=text))
+    write_whole(path, serialise(copy_all(tensors), metadata=text))
 
 
 def load(module: Module, path: FilePath, optimizer: Optimizer | None = None) -> dict[str, Any]:
@@ -53,7 +53,9 @@ def load(module: Module, path: FilePath, optimizer: Optimizer | None = None) -> 
 
     If anything does not fit, the error says what, and nothing is changed.
     """
+    tensors = _tensors(module, optimizer)
     with _opened(path) as (file, header):
+        metadata = dict(header["metadata"])
         if optimizer and header["optimizer"] != (mine := _identify(optimizer, module)):
             saved = header["optimizer"] or "none"
             raise ValueError(
@@ -64,10 +66,10 @@ def load(module: Module, path: FilePath, optimizer: Optimizer | None = None) -> 
         for name, rng in generators.items():
             copy.deepcopy(rng).bit_generator.state = header["dropout"][name]  # a trial
         names = [name for name in file.offset_keys() if optimizer or not name.startswith(OPTIMIZER)]
-        assign_all(_tensors(module, optimizer), {name: file.get_tensor(name) for name in names})
+        assign_all(tensors, {name: file.get_tensor(name) for name in names})
     for name, rng in generators.items():
         rng.bit_generator.state = header["dropout"][name]
-    return dict(header["metadata"])
+    return metadata
 
 
 def read_metadata(path: FilePath) -> dict[str, Any]:
@@ -100,6 +102,8 @@ def _opened(path: FilePath) -> Iterator[tuple[Any, dict[str, Any]]]:
 
 
 def _tensors(module: Module, optimizer: Optimizer | None) -> dict[str, Tensor]:
+    if not isinstance(module, Module):
+        raise TypeError(f"pass the module itself, not a {type(module).__name__}, and then the path")
     state = optimizer.state() if optimizer else {}
     return dict(module.named_parameters()) | {OPTIMIZER + k: t for k, t in state.items()}
 
