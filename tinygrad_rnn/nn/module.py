@@ -30,28 +30,11 @@ class Module:
             value.name = name
         super().__setattr__(name, value)
 
-    def _members(self) -> Iterator[tuple[str, Module | Tensor]]:
-        """Every module and parameter in this one with its dotted path, a shared one only once."""
-        seen: set[int] = set()
-
-        def walk(path: str, member: Any) -> Iterator[tuple[str, Module | Tensor]]:
-            if id(member) in seen:
-                return
-            seen.add(id(member))
-            if isinstance(member, Module) or _is_parameter(member):
-                yield path, member
-            inside = vars(member) if isinstance(member, Module) else member
-            if isinstance(inside, dict | list | tuple):
-                for key, child in inside.items() if isinstance(inside, dict) else enumerate(inside):
-                    yield from walk(f"{path}.{key}" if path else str(key), child)
-
-        return walk("", self)
-
     def named_modules(self) -> list[tuple[str, Module]]:
-        return [(path, member) for path, member in self._members() if isinstance(member, Module)]
+        return [(path, member) for path, member in _members(self) if isinstance(member, Module)]
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
-        return [(path, member) for path, member in self._members() if isinstance(member, Tensor)]
+        return [(path, member) for path, member in _members(self) if isinstance(member, Tensor)]
 
     def parameters(self) -> list[Tensor]:
         return [parameter for _, parameter in self.named_parameters()]
@@ -83,7 +66,7 @@ class Module:
     def __repr__(self) -> str:
         lines: list[str] = []
         above: list[str] = []  # the paths of the modules around the current member
-        for path, member in self._members():
+        for path, member in _members(self):
             above = [prefix for prefix in above if path.startswith(prefix)]
             label = f"{'  ' * len(above)}{path.removeprefix(above[-1])}: " if above else ""
             if isinstance(member, Module):
@@ -94,6 +77,23 @@ class Module:
             else:
                 lines.append(f"{label}{member.shape}")
         return "\n".join(lines)
+
+
+def _members(module: Module) -> Iterator[tuple[str, Module | Tensor]]:
+    """Every module and parameter in a module with its dotted path, a shared one only once."""
+    seen: set[int] = set()
+    pending: list[tuple[str, Any]] = [("", module)]
+    while pending:
+        path, member = pending.pop()
+        if id(member) in seen:
+            continue
+        seen.add(id(member))
+        if isinstance(member, Module) or _is_parameter(member):
+            yield path, member
+        inside = vars(member) if isinstance(member, Module) else member
+        if isinstance(inside, dict | list | tuple):
+            children = inside.items() if isinstance(inside, dict) else enumerate(inside)
+            pending += [(f"{path}.{k}" if path else str(k), child) for k, child in children][::-1]
 
 
 def _is_parameter(x: Any) -> bool:
