@@ -9,12 +9,34 @@ checker       `gradcheck` (with `by_hand` for plain NumPy, and `results`)
 
 The rest needs Hypothesis, and loads on first use:
 
-strategies    tensors, sequences, cells and random programs (with `programs`)
+strategies    for tensors (`values`), cells (`networks`) and `programs` (with `cases`)
 properties    `check_gradients`
 catalogue     a property for every built-in op and cell
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from tinygrad_rnn.testing.checker import gradcheck
 from tinygrad_rnn.testing.results import GradientError, NothingChecked, Report
 
-__all__ = ["gradcheck", "GradientError", "NothingChecked", "Report"]
+if TYPE_CHECKING:
+    from tinygrad_rnn.testing import strategies
+    from tinygrad_rnn.testing.properties import check_gradients
+
+__all__ = [
+    "gradcheck",
+    "check_gradients",
+    "strategies",
+    "GradientError",
+    "NothingChecked",
+    "Report",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "strategies":
+        return import_module(f"{__name__}.strategies")
+    if name == "check_gradients":
+        return import_module(f"{__name__}.properties").check_gradients
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -25,7 +25,9 @@ def check_by_hand(
     y = _flat(output)
     if not np.array_equal(y, _flat(f(*_replaced(inputs, None, None))), equal_nan=True):
         raise NothingChecked("nothing could be checked: two calls of f gave different results.")
-    takes_upstream = callable(gradient) and (y.size != 1 or len(_required(gradient)) > len(inputs))
+    takes_upstream = callable(gradient) and (
+        y.size != 1 or len(required_parameters(gradient)) > len(inputs)
+    )
     if y.size != 1 and not takes_upstream:
         raise ValueError(
             "f returns more than one number, so pass a function: gradient(upstream, *inputs)"
@@ -39,7 +41,7 @@ def check_by_hand(
         return [None if g is None else upstream[0] * np.asarray(g) for g in found]
 
     def check(number: int, array: Array, position: int, label: str) -> Verdict:
-        def at(x: Array) -> tuple[Any, ...]:
+        def at(x: Array) -> Any:
             return _replaced(inputs, array, x.reshape(array.shape))
 
         title = f"the gradient is wrong for argument {position} ({label})"
@@ -78,7 +80,7 @@ def _flat(tree: Any) -> Array:
 
 
 def _replaced(inputs: tuple[Any, ...], old: Any, new: Any) -> Any:
-    """The inputs with one array replaced. All are copies, since the user's code may write to them."""
+    """The inputs with one array replaced. All are copies: the user's code may write to them."""
     return map_leaves(
         lambda x: (new if x is old else x).copy() if isinstance(x, np.ndarray) else x, inputs
     )
@@ -113,7 +115,7 @@ def _matched(inputs: tuple[Any, ...], gradients: Any) -> list[Any]:
     return [g for i, x in enumerate(inputs) for g in walk(x, given.get(i))]
 
 
-def _required(f: Callable[..., Any]) -> list[str]:
+def required_parameters(f: Callable[..., Any]) -> list[str]:
     return [p.name for p in positional_parameters(f) if p.default is p.empty]
 
 

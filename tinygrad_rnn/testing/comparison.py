@@ -1,8 +1,8 @@
 """Is a claimed gradient right?
 
 With J the Jacobian, a backward pass gives uᵀJ for any upstream gradient u, and a finite difference
-gives J v for any direction v. Both lead to the one number uᵀJ v. If the claimed J is wrong anywhere,
-random u and v all but surely show it, at a cost that does not depend on how many elements there are.
+gives J v for any direction v. Both lead to the one number uᵀJ v. If the claimed J is wrong
+anywhere, random u and v all but surely show it, in a few calls however many elements there are.
 """
 
 from __future__ import annotations
@@ -74,7 +74,7 @@ def compare(claim: Claim, rng: np.random.Generator) -> Verdict | Mismatch:
 
 
 def random_signs(size: int, rng: np.random.Generator) -> Array:
-    """Random numbers of either sign from ½ to 1: none is so small that its element goes untested."""
+    """Numbers of either sign from ½ to 1: none is so small that its element goes untested."""
     draws = rng.random(size) - 0.5
     return draws + np.copysign(0.5, draws)
 

@@ -89,7 +89,8 @@ def _worst_input(claim: Claim, mismatch: Mismatch) -> int:
     gradient = claim.gradient(mismatch.x, mismatch.upstream)
 
     def difference(some: Array) -> float:
-        return abs(np.subtract(*_both(claim, mismatch, gradient, _only(mismatch.direction, some))))  # type: ignore[no-any-return]
+        claimed, measured = _both(claim, mismatch, gradient, _only(mismatch.direction, some))
+        return abs(claimed - measured)
 
     return _bisect(moved, difference)
 
@@ -143,7 +144,7 @@ def _hint(
 
 
 def _unit(size: int, i: int) -> Array:
-    return np.eye(1, size, i)[0]
+    return np.eye(1, size, i).ravel()
 
 
 def _only(values: Array, indices: Array) -> Array:

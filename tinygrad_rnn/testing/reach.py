@@ -1,4 +1,4 @@
-"""What a function reaches beyond its arguments, and how to borrow that for the length of a check."""
+"""What a function reaches beyond its arguments, and how a check borrows it."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Each recorded op on its own, at the values that it saw.
 
-An op gets a fresh upstream gradient here, so it does not matter how little of the real one reaches it.
+It gets a fresh upstream gradient, so it does not matter how little of the real one reaches it.
 """
 
 from collections import Counter

@@ -111,6 +111,9 @@ class Subject:
                 for variable, array in zip(group, originals, strict=True):
                     variable._value = array
 
+        y = flatten([self.output._value])
+        function = nan_outside_domain(lambda x: flatten([output_at(x)._value]), y)
+
         def gradients(x: Array, upstream: Array) -> dict[Tensor, Array]:
             output = output_at(x)
             return backpropagate(output, upstream.reshape(output.shape), wrt=group)
@@ -136,8 +139,6 @@ class Subject:
             around = np.mean([along(gradient(point, upstream), direction) for point in nearby])
             return not abs(around - claimed) < 0.1 * abs(claimed - measured)
 
-        y = flatten([self.output._value])
-        function = nan_outside_domain(lambda x: flatten([output_at(x)._value]), y)
         claim = Claim(start, y, function, gradient)
         rounded = self.nodes if composite else [self.output]
         if any(node.dtype == np.float32 and node.requires_grad for node in rounded):
