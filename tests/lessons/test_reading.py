@@ -1,0 +1,172 @@
+"""A table as people save it gives the series of the clean file, or a message that says why not."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from tinygrad_rnn.lessons.reading import table, text
+from tinygrad_rnn.lessons.reading.series import read_series
+
+VALUES = np.round(1000 + 150 * np.random.default_rng(0).normal(size=48), 1)
+WHOLE = np.round(VALUES).astype(int)
+DAYS = pd.date_range("2023-12-20", periods=48)
+MONTHS = pd.date_range("1975-01-01", periods=48, freq="MS")
+HOURS = pd.date_range("2024-03-10 18:00", periods=48, freq="h")
+
+
+def rows(*columns, separator=","):
+    return [separator.join(map(str, row)) for row in zip(*columns, strict=True)]
+
+
+def commas(values):
+    return [str(value).replace(".", ",") for value in values]
+
+
+ISO = DAYS.strftime("%Y-%m-%d")
+BODY = rows(ISO, VALUES)
+CLEAN = ["Date,Sales", *BODY]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(lines, column=None, end="\n", saved_as="utf-8", **options):
+        (tmp_path / "table.csv").write_bytes(end.join(lines).encode(saved_as))
+        return read_series(tmp_path / "table.csv", column, **options)
+
+    return read
+
+
+SAME = {
+    "clean": CLEAN,
+    "no header": BODY,
+    "semicolons": [line.replace(",", ";") for line in CLEAN],
+    "tabs": [line.replace(",", "\t") for line in CLEAN],
+    "spaces after commas": [line.replace(",", ", ") for line in CLEAN],
+    "decimal commas": ["Date;Sales, net", *rows(ISO, commas(VALUES), separator=";")],
+    "quoted decimal commas": ["Date,Sales", *rows(ISO, [f'"{v}"' for v in commas(VALUES)])],
+    "thousands commas": ["Date,Sales", *rows(ISO, [f'"${v:,}"' for v in VALUES])],
+    "thousands spaces": rows(
+        ISO, commas(f"{v:_}".replace("_", "\xa0") for v in VALUES), separator=";"
+    ),
+    "title": ["Report, 2024", "Rows,48", "", *CLEAN],
+    "empty rows": [*CLEAN[:9], "", " ", ",", *CLEAN[9:], ",", ""],
+    "empty columns": [f",{line.replace(',', ',,')},," for line in CLEAN],
+    "total": [*CLEAN, "Total,48000", "Source: the till"],
+    "newest first": ["Date,Sales", *BODY[::-1]],
+    "shuffled": ["Date,Sales", *np.random.default_rng(0).permutation(BODY)],
+    "dates last": ["Sales,Date", *rows(VALUES, ISO)],
+    "row numbers": [",Date,Sales", *rows(range(48), ISO[::-1], VALUES[::-1])],
+    "bare": list(map(str, VALUES)),
+    "bare with a name": ["Sales in 2024", "", "Sales", *map(str, VALUES)],
+    "bare with decimal commas": commas(VALUES),
+    "bare with a name and decimal commas": ["Sales", *commas(VALUES)],
+    "years, newest first": ["Year,Sales", *rows(range(1970, 2018), VALUES)[::-1], "Total,1"],
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_forms_of_one_table(read, form):
+    assert_array_equal(read(SAME[form]).values, VALUES)
+
+
+@pytest.mark.parametrize(("end", "saved_as"), [("\r\n", "utf-8-sig"), ("\r", "utf-8")])
+def test_line_ends_and_byte_order_marks(read, end, saved_as):
+    series = read(["Sales,Date", *rows(VALUES, ISO)], " SALES", end, saved_as)
+    assert (series.name, series.labels, series.notes) == ("Sales", list(ISO), [])
+    assert_array_equal(series.values, VALUES)
+
+
+SPELLINGS = [
+    *[(DAYS, f) for f in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%m/%d/%y", "%Y%m%d", "%d-%b-%y")],
+    *[(DAYS, f) for f in ("%d. %m. %Y", '"%B %d, %Y"', "%a %d %b %Y", "%Y年%m月%d日")],
+    *[(MONTHS, f) for f in ("%Y-%m", "%b-%y", "%m/%Y", "%d/%m/%Y", "%m/%d/%y", "%YM%m", "%Y,%m")],
+    *[(HOURS, f) for f in ("%Y-%m-%dT%H:%M:%S+01:00", "%d/%m/%Y,%H.%M.%S", "%m/%d/%Y,%I:%M %p")],
+    *[(HOURS, f) for f in ("%H:%M", "%d.%m.%Y %H:%M")],
+]
+
+
+@pytest.mark.parametrize(("times", "spelling"), SPELLINGS, ids=[f for _, f in SPELLINGS])
+def test_any_date_spelling_puts_the_newest_last(read, times, spelling):
+    header = "When,Then,Sales" if "," in spelling and '"' not in spelling else "When,Sales"
+    series = read([header, *rows(times.strftime(spelling), VALUES)[::-1]], "sales")
+    assert_array_equal(series.values, VALUES)
+    assert series.notes == ["The newest row comes first; it is read from the bottom up."]
+
+
+def test_a_year_and_a_value_are_not_one_number(read):
+    assert_array_equal(read(rows(range(1980, 2028), WHOLE)).values, WHOLE)
+
+
+def test_a_comma_before_three_digits(read):
+    def quoted(values):
+        return ["Date,Sales", *rows(ISO, [f'"{value:,}"' for value in values])]
+
+    assert_array_equal(read(quoted(WHOLE)).values, WHOLE)  # 987 beside 1,200 settles it
+    large = quoted(WHOLE + 1000)
+    with pytest.raises(ValueError, match=r"row 2: '2,019' may have .* --decimal"):
+        read(large)
+    assert_array_equal(read(large, decimal=".").values, WHOLE + 1000)
+    assert_array_equal(read(large, decimal=",").values, (WHOLE + 1000) / 1000)
+
+
+def test_missing_values_keep_their_places(read):
+    cells = ["NA", "", "-200", "-200,0", "#DIV/0!", "broken", *commas(VALUES[6:])]
+    series = read(["Date;Sales", *rows(ISO, cells, separator=";")], missing=["-200", "broken"])
+    assert_array_equal(series.values, [np.nan] * 6 + list(VALUES[6:]))
+    bare = read(["Sales", "1.5", '""', "", "NaN", "2.5", "0.5"])
+    assert_array_equal(bare.values, [1.5, np.nan, np.nan, 2.5, 0.5])
+
+
+def test_what_was_decided_is_noted(read):
+    assert read([*CLEAN[:9], *CLEAN[12:], "Total,1"]).notes == [
+        "From row 47 on it holds no data; that part is left out.",
+        "The times skip ahead in 1 place(s); each row counts as one step.",
+    ]
+
+
+def test_columns_by_name_and_number(read):
+    lines = ["Date,t,T", *rows(ISO, VALUES, WHOLE)]
+    assert_array_equal(read(lines, "T").values, WHOLE)
+    assert_array_equal(read(lines, "2").values, VALUES)
+
+
+EARLY = pd.date_range("2024-01-01", periods=4, freq="32D").append(DAYS[12:20])
+REFUSED = {
+    "it has no column of numbers": ([], None),
+    "has no column of numbers": (["Date,Sales"], None),
+    "'A', 'B'. Choose one with --column": (["Date,A,B", *rows(ISO, VALUES, WHOLE)], None),
+    "no column 'Price'. Its numbers are in 'Sales'": (CLEAN, "Price"),
+    "'Date' does not hold numbers": (CLEAN, "Date"),
+    "--column 2 or 3": (["Date,A,A", *rows(ISO, VALUES, WHOLE)], "A"),
+    "row 50: 'about 5' is not a number.*--missing": ([*CLEAN, "2024-02-06,about 5"], None),
+    "row 4: '2023-13-45' is not a date": ([*CLEAN[:3], "2023-13-45,1", *CLEAN[4:]], None),
+    "row 50 repeats the time": ([*CLEAN, *BODY], None),
+    "row 2 has more cells than the header": (["Date,Sales", *rows(ISO, commas(VALUES))], "Sales"),
+    "not in order.*2024-01-31": (rows(EARLY.strftime("%d/%m/%Y"), VALUES[:12]), None),
+    "quotation marks": ([*CLEAN[:9], '"2023,1', *CLEAN[9:]], None),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_refusals_name_the_cause(read, message):
+    with pytest.raises(ValueError, match=f"table.csv.*{message}"):
+        read(*REFUSED[message])
+
+
+def test_another_encoding_must_be_named(read):
+    lines = ["Date,Tržby", *BODY]
+    with pytest.raises(ValueError, match="--encoding"):
+        read(lines, saved_as="cp1250")
+    assert read(lines, "tržby", saved_as="cp1250", encoding="cp1250").name == "Tržby"
+    with pytest.raises(ValueError, match="--encoding klingon is not known"):
+        read(lines, encoding="klingon")
+
+
+@pytest.mark.parametrize(
+    ("room", "limit"), [(text, "MAX_BYTES"), (table, "MAX_ROWS"), (table, "MAX_CELLS")]
+)
+def test_limits(read, monkeypatch, room, limit):
+    monkeypatch.setattr(room, limit, 40)
+    with pytest.raises(ValueError, match="limit"):
+        read(CLEAN)

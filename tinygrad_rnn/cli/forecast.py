@@ -1,0 +1,131 @@
+"""`tinygrad-rnn forecast`"""
+
+from dataclasses import asdict, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tinygrad_rnn.cli import options, report
+from tinygrad_rnn.lessons import published
+from tinygrad_rnn.lessons.forecast import ANY_SERIES, ARTICLE, Forecast, forecast
+from tinygrad_rnn.lessons.starts import all_cores
+from tinygrad_rnn.lessons.tasks import Series, weekly_series
+
+
+def command(
+    file: Annotated[
+        Path | None, Argument(help="A table with a row for each time. [default: a made-up series]")
+    ] = None,
+    column: Annotated[str | None, Option(help="The column to predict: its name or number.")] = None,
+    missing: Annotated[
+        list[str] | None, Option(help="A placeholder for no reading, such as -200. Repeatable.")
+    ] = None,
+    decimal: Annotated[
+        str | None, Option(help="The decimal mark, . or , if it is unclear.")
+    ] = None,
+    encoding: options.Encoding = "utf-8",
+    window: Annotated[
+        int | None, Option(help="How many values a prediction reads. [default: 14, or a season]")
+    ] = None,
+    season: Annotated[
+        int | None, Option(help="The seasonal baseline's lag. [default: found in the values]")
+    ] = None,
+    cell: options.Cell = "rnn",
+    hidden: options.Hidden = 16,
+    optimizer: Annotated[str | None, Option(help="sgd or adam. [default: adam on a file]")] = None,
+    lr: Annotated[float, Option(help="The learning rate.")] = 0.01,
+    updates: Annotated[
+        int | None, Option(help="Training updates. [default: 1000 on a file]")
+    ] = None,
+    starts: options.Starts = 5,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    output: options.Output = None,
+    as_json: options.Json = False,
+) -> None:
+    """Predict a series one step ahead, and compare that with repeating an earlier value."""
+    if file is None:
+        if column or missing or decimal:
+            raise ValueError("--column, --missing and --decimal describe a file: name the file too")
+        series, method = weekly_series(seed), ARTICLE
+    elif not find_spec("pandas"):
+        raise ImportError("reading a table needs pandas: pip install 'tinygrad-rnn[data]'")
+    else:
+        from tinygrad_rnn.lessons.reading.series import read_series
+
+        series = read_series(
+            file, column, missing=missing or (), decimal=decimal, encoding=encoding
+        )
+        method = ANY_SERIES
+    recipe = replace(
+        method.recipe,
+        hidden=hidden,
+        lr=lr,
+        optimizer=optimizer or method.recipe.optimizer,
+        updates=method.recipe.updates if updates is None else updates,
+    )
+    report.suggest_numba()
+    with all_cores(workers) as executor, report.progress_bar("Training") as progress:
+        result = forecast(
+            series,
+            cell,
+            method=replace(method, recipe=recipe),
+            window=window,
+            season=season,
+            starts=starts,
+            seed=seed,
+            executor=executor,
+            progress=progress,
+        )
+    as_published = (file, recipe, cell, window, season) == (None, ARTICLE.recipe, "rnn", None, None)
+    theirs = published.FORECAST if as_published else None
+    if as_json:
+        about = {"column": series.name, "notes": series.notes, "published": theirs, "seed": seed}
+        report.print_json(asdict(result) | about)
+    else:
+        _print(series, result, theirs)
+    if output:
+        from tinygrad_rnn.lessons.plots import plot_forecast
+
+        report.save_plot(plot_forecast(series, result), output)
+
+
+def _print(series: Series, result: Forecast, theirs: dict[str, float] | None) -> None:
+    when = f", from {series.labels[0]} to {series.labels[-1]}" if series.labels else ""
+    report.say(f"{series.name}: {result.rows:,} rows{when}.", *series.notes)
+    if result.missing:
+        report.say(
+            f"Missing values: {result.missing:,}. Windows left out for them: {result.left_out:,}."
+        )
+    report.say(
+        f"Trained on {result.trained:,} windows of {result.window}, tested on "
+        f"{len(result.tested):,} in the last quarter."
+    )
+    seasonal = f"the value {result.season} steps back"
+    names = {
+        "last": "the last value",
+        "seasonal": seasonal if result.has_season else f"{seasonal} (no season found)",
+        "model": f"{result.variant}, middle of {len(result.rmse_of_starts)} start(s)",
+    }
+    rows = [
+        [
+            name,
+            f"{result.rmse[key]:.4g}",
+            report.span(result.rmse_of_starts, ".4g") if key == "model" else "",
+            f"{theirs[key]}" if theirs else "",
+        ]
+        for key, name in names.items()
+    ]
+    report.print_table(["prediction", "RMSE", "range of starts", "published"], rows)
+    if result.winner == "model":
+        gain = 1 - result.rmse["model"] / min(result.rmse["last"], result.rmse["seasonal"])
+        report.say(f"The network beats both baselines, the better one by {gain:.0%}.")
+    else:
+        report.say(f"A baseline wins: the network does no better than {names[result.winner]}.")
+    after = f", after {series.labels[result.last_known]}" if series.labels else ""
+    filled = f" (from a window with {result.filled} missing, interpolated)" if result.filled else ""
+    report.say(f"Next value{after}: {result.next:.6g}{filled}")
+    if theirs:
+        report.say(f"The noise alone gives 0.1. {published.CREDIT}")

@@ -1,0 +1,134 @@
+"""`tinygrad-rnn text`"""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Argument, Option
+
+from tinygrad_rnn.cli import options, report
+from tinygrad_rnn.lessons import networks
+from tinygrad_rnn.lessons import text as lesson
+from tinygrad_rnn.lessons.characters import check_sampling
+from tinygrad_rnn.lessons.reading.text import read_text
+
+BARS = " ▁▂▃▄▅▆▇█"
+
+
+def command(
+    file: Annotated[Path, Argument(help="The text to learn.")],
+    cell: Annotated[
+        list[str] | None,
+        Option("--cell", "--cells", help="Any of rnn, gru, lstm, lstm-0, lstm-3. [default: lstm]"),
+    ] = None,
+    compare: Annotated[
+        bool, Option("--compare", help=f"The same as --cell {','.join(lesson.COMPARED)}.")
+    ] = False,
+    hidden: Annotated[int | None, Option(help="Hidden units. [default: 128]")] = None,
+    batch: Annotated[int | None, Option(help="Parts read side by side. [default: 32]")] = None,
+    steps: Annotated[int | None, Option(help="Characters in a stretch. [default: 64]")] = None,
+    lr: Annotated[float | None, Option(help="Adam's learning rate. [default: 0.005]")] = None,
+    updates: Annotated[
+        int | None, Option(help="Training updates. [default: 2000, or fewer for a short text]")
+    ] = None,
+    save: Annotated[
+        Path | None,
+        Option(
+            callback=options.writable, help=f"Save the model every {lesson.CHECKPOINT} updates."
+        ),
+    ] = None,
+    resume: Annotated[
+        Path | None, Option(help="Go on training this model; it is saved there unless --save.")
+    ] = None,
+    prompt: options.Prompt = "",
+    length: options.Length = 300,
+    temperature: options.Temperature = 0.8,
+    encoding: options.Encoding = "utf-8",
+    seed: options.Seed = 0,
+    output: options.Output = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train a model to predict a text's next character, and write with it."""
+    check_sampling(length, temperature)
+    text = read_text(file, encoding)
+    cells = options.listed([*(lesson.COMPARED if compare else ()), *(cell or ())], str, "--cell")
+    networks.check_variants(cells)
+    if save and len(cells) > 1:
+        raise ValueError("--save keeps one model. Name one --cell, and leave out --compare.")
+    if save and save.exists() and save.samefile(file):
+        raise ValueError(f"--save would overwrite the text {file}. Name another file.")
+    sizes = _given(batch=batch, steps=steps)
+    if resume:
+        runs = [lesson.resume(resume, lr)]
+        _refuse_changes(runs[0], cells, _given(hidden=hidden, **sizes))
+    else:
+        recipe = replace(lesson.RECIPE, **_given(hidden=hidden, lr=lr))
+        runs = [lesson.begin(text, c, recipe, seed=seed, **sizes) for c in cells or ["lstm"]]
+    runs[0].model.encode(prompt)  # an unknown character is refused before the training
+
+    report.suggest_numba()
+    results = []
+    for run in runs:
+        with report.progress_bar(f"Training {run.model.variant}") as progress:
+            results.append(lesson.learn(run, text, updates, save=save or resume, progress=progress))
+    samples = [run.model.sample(prompt, length, temperature, seed) for run in runs]
+    symbols = len(runs[0].model.alphabet)
+    if as_json:
+        entries = [asdict(r) | {"sample": s} for r, s in zip(results, samples, strict=True)]
+        report.print_json({"results": entries, "characters": len(text), "symbols": symbols})
+    else:
+        report.say(
+            f"{len(text):,} characters of {symbols} kinds. Losses are in nats per character; "
+            f"a blind guess scores {np.log(symbols):.3f}."
+        )
+        _print(results, samples, temperature)
+        if save or resume:
+            report.say(f"\nWrite more with: tinygrad-rnn sample {save or resume} --prompt TEXT")
+    if output:
+        from tinygrad_rnn.lessons.plots import plot_text
+
+        report.save_plot(plot_text(results), output)
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _refuse_changes(run: lesson.Run, cells: list[str], sizes: dict[str, int]) -> None:
+    saved = {
+        "cell": run.model.variant,
+        "hidden": run.recipe.hidden,
+        "batch": run.batch,
+        "steps": run.steps,
+    }
+    for name, value in [*sizes.items(), *(("cell", networks.label(cell)) for cell in cells)]:
+        if value != saved[name]:
+            raise ValueError(
+                f"the saved model has --{name} {saved[name]}, not {value}. Leave that option out, "
+                "or train a new model without --resume."
+            )
+
+
+def _print(results: list[lesson.Learned], samples: list[str], temperature: float) -> None:
+    backs = [back for back in (5, 20, 50) if back < len(results[0].reach)]
+    rows = [
+        [r.variant, f"{r.updates:,}", f"{r.training:.3f}", f"{r.held_out:.3f}"]
+        + [f"{r.reach[back]:.2g}" for back in backs]
+        for r in results
+    ]
+    header = ["cell", "updates", "training", "held out", *(f"{back} back" for back in backs)]
+    report.print_table(header, rows)
+    report.say(
+        '"5 back" is a prediction\'s gradient 5 characters before the nearest, as a share of that.',
+        f"Where it goes in predicting {results[0].passage[-1]!r}, from 0.1% (blank) to 100%:",
+        "",
+        " " * 10 + results[0].passage[-66:-1].translate({10: "¶", 9: " "}),
+    )
+    for result in results:
+        heights = np.interp(
+            np.log10(result.passage_signal[-65:] + 1e-9), [-3, 0], [0, len(BARS) - 1]
+        )
+        report.say(f"{result.variant:10}" + "".join(BARS[round(height)] for height in heights))
+    for result, sample in zip(results, samples, strict=True):
+        report.say(f"\n{result.variant} writes, at temperature {temperature:g}:\n", sample)

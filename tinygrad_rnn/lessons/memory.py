@@ -1,0 +1,61 @@
+"""Can a network learn to keep its first input across a gap?"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+from tinygrad_rnn.lessons import networks, published
+from tinygrad_rnn.lessons.spread import wilson_interval
+from tinygrad_rnn.lessons.starts import Progress, run_starts, silent
+from tinygrad_rnn.lessons.tasks import FirstSymbol
+from tinygrad_rnn.lessons.training import Recipe
+from tinygrad_rnn.lessons.trials import Trial, accuracies
+
+RECIPE = Recipe(updates=3000, lr=0.1)
+CURE = Recipe(updates=3000, lr=0.01, optimizer="adam")  # with init="chrono"
+GAPS, TESTS, PASS_MARK = (10, 30, 60), 300, 0.95
+
+
+@dataclass
+class Memory:
+    variant: str
+    gap: int
+    learned: int  # how many starts scored over the pass mark
+    starts: int
+    interval: tuple[float, float]  # 95% confidence, for the chance that a start learns
+    accuracies: list[float]
+    published: int | None  # of three starts, and only for the published recipe
+
+
+def memory(
+    variants: Sequence[str] = networks.VARIANTS,
+    gaps: Sequence[int] = GAPS,
+    *,
+    recipe: Recipe = RECIPE,
+    init: str = "glorot",
+    starts: int = 3,
+    seed: int = 0,
+    executor: Executor | None = None,
+    progress: Progress = silent,
+) -> list[Memory]:
+    """Train each variant on each gap, `starts` times over, and count the starts that learn."""
+    networks.check_variants(variants)
+    networks.check_range("a gap", gaps, 2, networks.MAX_STEPS)
+    if init not in ("glorot", "chrono"):
+        raise ValueError(f"init is glorot or chrono, not {init!r}")
+    trials = [
+        Trial(variant, FirstSymbol(gap), recipe, TESTS, chrono=init == "chrono")
+        for variant in variants
+        for gap in gaps
+    ]
+    scores = run_starts(accuracies, trials, starts, seed, executor, progress)
+    figures = published.MEMORY if (recipe, init) == (RECIPE, "glorot") else {}
+    results = []
+    for trial, scored in zip(trials, scores, strict=True):
+        name, gap = networks.label(trial.variant), trial.task.steps
+        learned = sum(score > PASS_MARK for score in scored)
+        interval, theirs = wilson_interval(learned, starts), figures.get(name, {}).get(gap)
+        results.append(Memory(name, gap, learned, starts, interval, scored, theirs))
+    return results

@@ -1,0 +1,150 @@
+"""One column of a user's table, in order of time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from tinygrad_rnn.engine.graph import Array
+from tinygrad_rnn.files import FilePath
+from tinygrad_rnn.lessons.reading import dates
+from tinygrad_rnn.lessons.reading.numbers import (
+    BLANK,
+    are_numbers,
+    best_numbers,
+    counts_time,
+    decimal_mark,
+    numbers,
+)
+from tinygrad_rnn.lessons.reading.table import Table, parse_table
+from tinygrad_rnn.lessons.reading.text import read_text
+from tinygrad_rnn.lessons.tasks import Series
+
+
+def read_series(
+    path: FilePath,
+    column: str | None = None,
+    *,
+    missing: Sequence[str] = (),
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+) -> Series:
+    """The column of that name or number, or the only one that holds readings.
+
+    `missing` lists placeholders, such as "-200", that stand for no reading.
+    """
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"--decimal takes . or , but got {decimal!r}")
+    text = read_text(path, encoding)
+    try:
+        return _series(parse_table(text, decimal, list(missing)), column, list(missing), decimal)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def _series(table: Table, name: str | None, missing: list[str], decimal: str | None) -> Series:
+    column = _find(table, name) if name else _only_column(table)
+    values = _values(table, column, missing, decimal)
+    notes = []
+    if len(table.below):
+        notes.append(f"From row {table.below.index[0]} on it holds no data; that part is left out.")
+    labels, times = _times(table, column)
+    if labels is None:
+        notes.append("It has no dates, so the first row is taken as the oldest.")
+        return Series(table.name(column), values, notes=notes)
+    order = np.arange(len(times))
+    if np.sum(np.sign(np.diff(times))) < 0:
+        order = order[::-1]
+        notes.append("The newest row comes first; it is read from the bottom up.")
+    if np.any(np.diff(times[order]) < 0):
+        order = order[np.argsort(times[order], kind="stable")]
+        notes.append("The rows were out of order, and are sorted by time.")
+    if table.columns("date") and (gaps := dates.count_gaps(times[order])):
+        notes.append(f"The times skip ahead in {gaps:,} place(s); each row counts as one step.")
+    return Series(table.name(column), values[order], labels.iloc[order].tolist(), notes)
+
+
+def _listed(table: Table, columns: list[int]) -> str:
+    return ", ".join(repr(table.name(column)) for column in columns[:30])
+
+
+def _find(table: Table, name: str) -> int:
+    """By exact name, else by name in any letter case in any row of the header, else by number."""
+    wanted = pd.Series([name.strip()]).str.normalize("NFKC").iloc[0]
+    columns = range(table.body.shape[1])
+    found = (
+        [c for c in columns if table.name(c) == wanted]
+        or [c for c in columns if table.above[c].str.casefold().eq(wanted.casefold()).any()]
+        or [c for c in columns if str(c + 1) == wanted]
+    )
+    if len(found) > 1:
+        places = " or ".join(str(column + 1) for column in found)
+        raise ValueError(f"several columns are called {name!r}. Pass --column {places}.")
+    if not found or not are_numbers(table.body[found[0]]).any():
+        problem = f"{name!r} does not hold numbers" if found else f"it has no column {name!r}"
+        raise ValueError(
+            f"{problem}. Its numbers are in {_listed(table, table.columns('number'))}."
+        )
+    return found[0]
+
+
+def _only_column(table: Table) -> int:
+    numeric = table.columns("number")
+    readings = [c for c in numeric if not counts_time(best_numbers(table.body[c]))] or numeric[-1:]
+    if len(readings) > 1:
+        raise ValueError(
+            f"several columns hold numbers: {_listed(table, readings)}. Choose one with --column, "
+            "by name or by number."
+        )
+    return readings[0]
+
+
+def _values(table: Table, column: int, missing: list[str], decimal: str | None) -> Array:
+    cells = table.body[column]
+    cells = cells.where(~(cells.str.fullmatch(BLANK) | cells.isin(missing)), "")
+    placeholders = best_numbers(pd.Series(missing, dtype=str))
+    values = numbers(cells, decimal or decimal_mark(cells, table.separator))
+    if len(unread := cells[np.isnan(values) & (cells != "")]):
+        raise ValueError(
+            f"row {unread.index[0]}: {unread.iloc[0]!r} is not a number like the others in "
+            f"{table.name(column)!r}. Correct it, or pass --missing {unread.iloc[0]!r} to skip it."
+        )
+    return np.where(np.isin(values, placeholders), np.nan, values)
+
+
+def _times(table: Table, chosen: int) -> tuple[pd.Series | None, Array]:
+    """Each row's time as it is written, and as a number; None if no column tells the time."""
+    body = table.body
+    hours = [c for c in table.columns("number") if table.name(c).casefold() in ("hour", "hr")]
+    clocks = [body[c] for c in table.columns("clock") + hours if c != chosen]
+    if dated := table.columns("date"):
+        return _dates(body[dated[0]], clocks[0] if clocks else None)
+    counters = [(body[c], best_numbers(body[c])) for c in table.columns("number") if c != chosen]
+    for c in table.columns("text"):  # 1980M01, or months in another language
+        counters.append((body[c], body[c].str.extract(dates.YEAR)[0].to_numpy(float)))
+    counters = [(cells, n) for cells, n in counters if np.isfinite(n).all() and counts_time(n)]
+    if counters:
+        return max(counters, key=lambda counter: counter[1].max())  # years before row numbers
+    if clocks and np.isfinite(seconds := dates.clock_seconds(clocks[0])).all():
+        return clocks[0], np.unwrap(seconds, period=dates.DAY)
+    return None, np.zeros(0)
+
+
+def _dates(cells: pd.Series, clock: pd.Series | None) -> tuple[pd.Series, Array]:
+    readings = dates.date_readings(cells)
+    if clock is not None:
+        readings = [reading + dates.clock_seconds(clock) for reading in readings]
+        cells = cells + " " + clock
+    if len(unread := cells[np.isnan(readings[0])]):
+        raise ValueError(
+            f"row {unread.index[0]}: {unread.iloc[0]!r} is not a date like the others. Correct or "
+            "remove that row."
+        )
+    times = dates.settle(readings, cells)
+    # A few times may repeat, as when clocks go back. Many mean several series in one table.
+    if len(repeated := cells[pd.Series(times).duplicated().to_numpy()]) > len(cells) / 100:
+        raise ValueError(
+            f"row {repeated.index[0]} repeats the time {repeated.iloc[0]!r}, as {len(repeated):,} "
+            "row(s) do. Keep one row for each time: one shop, sensor or city."
+        )
+    return cells, times

@@ -1,0 +1,93 @@
+"""The one training loop of all the lessons."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import tinygrad_rnn as tg
+from tinygrad_rnn import nn, optim
+from tinygrad_rnn.engine.graph import Array, Value
+from tinygrad_rnn.lessons.networks import MAX_HIDDEN, check_range
+
+OPTIMIZERS = {"sgd": optim.SGD, "adam": optim.Adam}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How large a network is, and how it is trained."""
+
+    updates: int
+    lr: float
+    optimizer: str = "sgd"
+    hidden: int = 16
+    clip: float = 5.0
+
+    def __post_init__(self) -> None:
+        check_range("updates", self.updates, 1, 100_000_000)
+        check_range("hidden", self.hidden, 1, MAX_HIDDEN)
+        if not (0 < self.lr < np.inf and self.clip > 0):
+            raise ValueError(f"lr and clip must be above 0, not {self.lr} and {self.clip}")
+        if self.optimizer not in OPTIMIZERS:
+            raise ValueError(f"the optimizer is sgd or adam, not {self.optimizer!r}")
+
+    def __str__(self) -> str:
+        return (
+            f"{self.hidden} units, {self.updates:,} updates of {self.optimizer} at {self.lr:g}, "
+            f"clipping at {self.clip:g}"
+        )
+
+
+class Trainer:
+    """Trains a model whose `loss(inputs, targets, *state)` returns `(loss, *state)`.
+
+    The state, if there is one, is carried from each batch into the next. It comes back from
+    `tg.jit` as plain arrays, which is the truncation in truncated backpropagation.
+    """
+
+    def __init__(self, model: Any, recipe: Recipe) -> None:
+        self.model, self.state = model, list[Array]()
+        self.optimizer = optimizer = OPTIMIZERS[recipe.optimizer](model.parameters(), recipe.lr)
+        self._unused_optimizer = optimizer.state_dict()
+        clip = recipe.clip
+
+        def update(*batch: Value) -> Any:
+            optimizer.zero_grad()
+            loss, *state = model.loss(*batch)
+            loss.backward()
+            optim.clip_grad_norm(optimizer.params, clip)
+            optimizer.step()
+            return (loss, *state)
+
+        self._update, self.predict = tg.jit(update), tg.jit(model)
+
+    def fit(self, batches: Iterable[tuple[Value, Value]]) -> Array:
+        """One update for each batch. Returns their losses."""
+        losses = []
+        for inputs, targets in batches:
+            loss, *self.state = self._update(inputs, targets, *self.state)
+            losses.append(loss)
+        return np.array(losses)
+
+    def restart(self, model: Any) -> None:
+        """Begin again from another model's weights, without recording the update anew."""
+        self.model.load_state_dict(model.state_dict())
+        self.optimizer.load_state_dict(self._unused_optimizer)
+
+
+def trainers(models: Iterable[Any], recipe: Recipe) -> Iterator[Trainer]:
+    """A trainer for each of several models that are built alike, as `trainer.model`.
+
+    Recording costs more than a short training, so the built-in cells share one trainer. A user's
+    cell gets its own, because it may hold more than parameters, such as a fixed random matrix.
+    """
+    trainer = None
+    for model in models:
+        if trainer and type(model.cell) in (nn.RNNCell, nn.LSTMCell, nn.GRUCell):
+            trainer.restart(model)
+        else:
+            trainer = Trainer(model, recipe)
+        yield trainer

@@ -1,0 +1,49 @@
+"""Train a classifier on a task, one sequence to an update, and test it on new sequences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinygrad_rnn import nn
+from tinygrad_rnn.engine.graph import Array
+from tinygrad_rnn.lessons import networks
+from tinygrad_rnn.lessons.networks import Classifier
+from tinygrad_rnn.lessons.tasks import Task
+from tinygrad_rnn.lessons.training import Recipe, trainers
+
+
+@dataclass(frozen=True)
+class Trial:
+    variant: str
+    task: Task
+    recipe: Recipe
+    tests: int  # how many new sequences judge it
+    chrono: bool = False
+
+
+def accuracies(trial: Trial, rngs: list[np.random.Generator]) -> list[float]:
+    """Each start's share of right answers after training."""
+    kind, task, recipe = networks.cell_kind(trial.variant), trial.task, trial.recipe
+
+    def new_network(rng: np.random.Generator) -> Classifier:
+        network = Classifier(kind, task.inputs, recipe.hidden, rng)
+        if trial.chrono and networks.label(trial.variant) != "rnn":  # which has no gates to set
+            nn.init.chrono(network.cell, task.steps, rng)
+        return network
+
+    scores = []
+    for trainer, rng in zip(trainers(map(new_network, rngs), recipe), rngs, strict=True):
+        trainer.fit(_examples(task, recipe.updates, rng))
+        right = [trainer.predict(x).argmax() == y for x, y in _examples(task, trial.tests, rng)]
+        scores.append(float(np.mean(right)))
+    return scores
+
+
+def _examples(task: Task, count: int, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
+    """One at a time, but drawn in blocks: drawing one takes as long as learning from it."""
+    for done in range(0, count, 250):
+        inputs, answers = task.draw(min(250, count - done), rng)
+        yield from ((inputs[i], answers[i, ...]) for i in range(len(inputs)))
