@@ -57,7 +57,7 @@ def _decay_curves(axes: Axes, timelines: Sequence[tuple[str, Timeline]]) -> None
     """The exponent is plotted, because a log axis overflows on the way from 1e-300 to 1e300."""
     lines, labels = [], []
     for number, (label, timeline) in enumerate(timelines):
-        for place, series in enumerate(reversed(timeline.states or list(timeline.values()))):
+        for place, series in enumerate(timeline.states or timeline.values()):
             colour = state_colour(number if len(timelines) > 1 else place)
             dashes = ("-", "--", ":", "-.")[place % 4 if len(timelines) > 1 else 0]
             marker = "o" if len(series.steps) <= 20 else ""

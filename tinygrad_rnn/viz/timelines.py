@@ -83,12 +83,26 @@ class Series:
         near, far = np.log(self.norms[ends])
         return float(np.exp((far - near) / np.ptp(self.steps[ends])))
 
-    def steps_until(self, crossed: Array) -> int | None:
-        """How many steps back `crossed`, one flag for each step, is first true."""
+    def verdict(self) -> str:
+        """How far back the signal gets, in a few words."""
+        if not np.isfinite(self.norms).all():
+            return "overflows, or is NaN"
         if not len(self.reached):
-            return None
-        back = (self.steps - self.steps[self.reached[0]]) * (1 if self.backwards else -1)
-        return min(back[crossed & (back > 0)].tolist(), default=None)
+            return "gets no gradient"
+        for words, crossed in (
+            (f"over {LOUD:.0f} times", self.decay > LOUD),
+            (f"under {FAINT:.0%}", self.decay < FAINT),
+        ):
+            if back := self.steps_back[crossed & (self.steps_back > 0)].tolist():
+                return f"{words} after {min(back)} step{'s' * (min(back) > 1)}"
+        return f"never under {FAINT:.0%}"
+
+    @property
+    def steps_back(self) -> Array:
+        """How far each step lies behind the one that the gradient reaches first."""
+        return np.asarray(
+            (self.steps - self.steps[self.reached[0]]) * (1 if self.backwards else -1)
+        )
 
     def _stacked(self, arrays: list[Value]) -> Array:
         if len({np.shape(array) for array in arrays}) > 1:
@@ -105,7 +119,7 @@ class Timeline(Mapping[str, Series]):
     def __init__(self, run: Unrolled, gradients: Mapping[Tensor, Value]) -> None:
         self._run, self.steps = run, np.array(run.steps)
         self._series = {track.label: Series(track, gradients) for track in run.tracks}
-        self.states = [series for series in self._series.values() if series.is_state]
+        self.states = [self._series[track.label] for track in run.states]
         self.gates = [series for series in self._series.values() if series.is_gate]
 
     def __getitem__(self, name: str) -> Series:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from tinygrad_rnn.engine.graph import history
 from tinygrad_rnn.engine.ops.elementwise import sigmoid
 from tinygrad_rnn.engine.ops.shapes import getitem
 from tinygrad_rnn.engine.tensor import Parameter, Tensor
 from tinygrad_rnn.formulas import printable
+
+Steps: TypeAlias = Iterable[int] | int | None  # a user's window, such as range(28, 31)
 
 
 @dataclass(eq=False)
@@ -31,9 +33,9 @@ class Block:
     """What one layer computes in one step."""
 
     step: int
-    ops: list[Tensor]
+    cell: tuple[Any, ...]  # the modules down to its cell; none in a bare loop
+    ops: list[Tensor] = field(default_factory=list)
     layer: Layer = field(init=False)
-    cell: tuple[Any, ...] = ()  # the modules down to its cell
 
 
 @dataclass(eq=False)
@@ -47,6 +49,7 @@ class Track:
     label: str = ""  # the name, with as much of the path as tells it apart
     is_state: bool = False  # one step makes it and the next one reads it
     initial: Tensor | None = None  # what the first step reads in its place
+    lane: int = 0  # its place among the layer's states, the output first
 
 
 def sources(node: Tensor) -> list[Tensor]:
@@ -74,11 +77,12 @@ class Unrolled:
                 self.users[source].append(node)
         self._paths: dict[int, dict[int, str]] = {}
         self.block_of: dict[Tensor, Block] = {}
-        self.layers = self._find_layers()
+        self.layers = self._find_layers(self._find_blocks())
         self.steps = sorted({block.step for layer in self.layers for block in layer.blocks})
         self.follows = self._adopt_readouts()
         self.tracks = [track for layer in self.layers for track in self._find_tracks(layer)]
         self.states = [track for track in self.tracks if track.is_state]
+        self.states.sort(key=lambda track: (track.layer.blocks[0].ops[0].serial, track.lane))
         self._adopt_inputs()
         self.track_of = {x: track for track in self.tracks for x in track.tensors.values()}
         repeated = Counter(track.name for track in self.tracks)
@@ -96,6 +100,13 @@ class Unrolled:
         if id(root) not in self._paths:
             self._paths[id(root)] = {id(module): path for path, module in root.named_modules()}
         return self._paths[id(root)].get(id(modules[-1])) or type(modules[-1]).__name__
+
+    def title(self, block: Block) -> str:
+        return f"{block.layer.label}, " * (len(self.layers) > 1) + f"step {block.step}"
+
+    def some_window(self) -> str:
+        """Advice for a graph that is too long."""
+        return f"a window such as steps=range({self.steps[0]}, {self.steps[0] + 3})"
 
     def window(self, steps: Iterable[int] | int) -> set[int]:
         """The steps that a user asked for and the graph has."""
@@ -116,23 +127,43 @@ class Unrolled:
                 latest[node] = max(behind)
         return [node for node, step in latest.items() if step in steps]
 
-    def _find_layers(self) -> list[Layer]:
+    def _find_blocks(self) -> list[Block]:
         """A block is an unbroken run of ops in one step and one cell."""
         blocks: list[Block] = []
-        block = None
-        cells: dict[int, tuple[Any, ...]] = {}  # the ops of one call share their tuple of modules
+        running = None
         for node in self.nodes:
             if node.op and node.step is None:
-                block = None
+                running = None
             elif node.op and node.step is not None:
-                if (cell := cells.get(id(node.modules))) is None:
-                    cell = cells[id(node.modules)] = _down_to_cell(node.modules)
-                another_cell = block and cell and block.cell and cell[-1] is not block.cell[-1]
-                if not block or block.step != node.step or another_cell:
-                    blocks.append(block := Block(node.step, []))
-                block.cell = cell or block.cell
-                block.ops.append(node)
-                self.block_of[node] = block
+                cell = _down_to_cell(node.modules)
+                if (place := (node.step, id(cell[-1]) if cell else 0)) != running:
+                    blocks.append(Block(node.step, cell))
+                    running = place
+                self.block_of[node] = blocks[-1]
+        self._join_cells()
+        for node, block in self.block_of.items():
+            block.ops.append(node)
+        return [block for block in blocks if block.ops]
+
+    def _join_cells(self) -> None:
+        """Ops in a step but around a cell, such as a mask or dropout, join that cell's block."""
+
+        def cells_among(neighbours: list[Tensor], node: Tensor) -> list[Block]:
+            blocks = dict.fromkeys(self.block_of.get(x) for x in neighbours)
+            return [block for block in blocks if block and block.cell and block.step == node.step]
+
+        loose = [node for node, block in self.block_of.items() if not block.cell]
+        for node in loose:
+            if len(before := cells_among(sources(node), node)) == 1:
+                self.block_of[node] = before[0]
+        for node in reversed(loose):
+            if not self.block_of[node].cell and (after := cells_among(self.users[node], node)):
+                self.block_of[node] = after[0]
+        for node in loose:
+            if not self.block_of[node].cell and (before := cells_among(sources(node), node)):
+                self.block_of[node] = before[-1]
+
+    def _find_layers(self, blocks: list[Block]) -> list[Layer]:
         layers: dict[tuple[int, int], Layer] = {}
         visits: Counter[tuple[int, int]] = Counter()  # coming back to a step starts a new layer
         for block in blocks:
@@ -205,6 +236,12 @@ class Unrolled:
                 while any(other.name == name for other in tracks.values()):
                     name += "′"
                 track.name = name
+        cell = layer.blocks[0].cell
+        declared = {name: n for n, name in enumerate(cell[-1].state_names if cell else ())}
+        states = [track for track in reversed(tracks.values()) if track.is_state]
+        states.sort(key=lambda track: declared.get(track.name.rstrip("′"), len(declared)))
+        for lane, track in enumerate(states):
+            track.lane = lane
         return list(tracks.values())
 
     def _named_in(self, block: Block) -> Iterator[Tensor]:
@@ -217,7 +254,7 @@ class Unrolled:
         yield from (op for op in block.ops if op.name)
 
     def _initial(self, track: Track) -> Tensor | None:
-        """Read by the first step under the state's name, or where the second reads the state."""
+        """Read by the first step where the second reads the state, or under the state's name."""
         first, *later = track.layer.blocks[:2]
         if (made := track.tensors.get(first.step)) is None or not made.op:
             return None
@@ -229,8 +266,8 @@ class Unrolled:
                     pairs = zip(user.inputs, () if twin is None else twin.inputs, strict=False)
                     found += [x for mine, x in pairs if mine is made and isinstance(x, Tensor)]
         if made.name and (track.is_state or not later):
-            found[:0] = [x for op in first.ops for x in sources(op) if x.name == made.name]
-        outside = (x for x in found if self.block_of.get(x) is not first)
+            found += [x for op in first.ops for x in sources(op) if x.name == made.name]
+        outside = (x for x in found if x not in self.block_of or x.step != first.step)
         return next((x for x in outside if x.shape == made.shape), None)
 
 
@@ -256,3 +293,15 @@ def told_apart(labels: Iterable[str]) -> list[str]:
             seen[label] += 1
             labels[place] = f"{label}#{seen[label]}"
     return labels
+
+
+def nearest(nodes: list[Tensor], count: int) -> list[Tensor]:
+    """The `count` tensors that are the fewest ops away from the last, oldest first."""
+    found = {nodes[-1]}
+    pending = [nodes[-1]]
+    for node in pending:
+        for source in sources(node):
+            if source not in found and len(found) < count:
+                found.add(source)
+                pending.append(source)
+    return [node for node in nodes if node in found]
