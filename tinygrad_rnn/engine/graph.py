@@ -20,7 +20,7 @@ class Node:
 
     __slots__ = (
         *("_value", "_grad", "requires_grad", "op", "inputs", "arrays", "options"),
-        *("name", "step", "modules", "serial", "__weakref__"),
+        *("name", "step", "modules", "serial", "updated", "__weakref__"),
     )
 
     _value: Array  # read-only; a leaf is updated by giving it another array
@@ -34,6 +34,7 @@ class Node:
     step: int | None
     modules: tuple[Any, ...]  # the modules it was made in, outermost first
     serial: int  # counts up, so a node always comes after its inputs
+    updated: int  # where the count stood when it got its present value
 
     @staticmethod
     def wrap(value: Array) -> Tensor:
@@ -55,6 +56,11 @@ def history(output: Tensor, *, needing_grad: bool = False, since: int = 0) -> li
                 if source.serial >= since and (source.requires_grad or not needing_grad):
                     found.append(source)
     return sorted(found, key=attrgetter("serial"))
+
+
+def freeze(array: Array) -> Array:
+    array.setflags(False)  # type: ignore[call-arg]  # write=False takes twice as long
+    return array
 
 
 def value_of(x: Value) -> Value:

@@ -68,40 +68,35 @@ class Primitive:
     def __call__(self, *args: Value, **options: Any) -> Value:
         if options or self.settings or len(args) != len(self.rules):
             args, options = self._bind(args, options)
+        arrays: list[Value] = []
+        tensor = None
+        needs_grad = loose = False
         for arg in args:
             if isinstance(arg, Node):
-                return self._record(args, options, arg.wrap)
-        return self.forward(*[to_array(a) if type(a) is list else a for a in args], **options)
+                tensor = arg
+                if not needs_grad and arg.requires_grad:
+                    needs_grad = self.rules[0 if self.variadic else len(arrays)] is not None
+                arg = arg._value
+            elif type(arg) not in _PLAIN:
+                loose = True
+            arrays.append(arg)
+        if tensor is None:
+            return self.forward(*[to_array(a) if type(a) is list else a for a in args], **options)
+        if loose:
+            return self(*[_constant(arg, tensor) for arg in args], **options)
 
-    def _record(self, args: tuple[Value, ...], options: Options, wrap: Rule) -> Value:
-        inputs: list[Value] = []
-        arrays = []
-        needs_grad = False
-        for arg in args:
-            if not isinstance(arg, Node):
-                arg = _constant(arg, wrap)
-            if isinstance(arg, Node):
-                arrays.append(arg._value)
-                if arg.requires_grad and self.rules[0 if self.variadic else len(inputs)]:
-                    needs_grad = True
-            else:
-                arrays.append(arg)
-            inputs.append(arg)
         try:
             value = self.forward(*arrays, **options)
-            if type(value) is not np.ndarray:
-                value = to_array(value)
+            result = tensor.wrap(value if type(value) is np.ndarray else to_array(value))
         except (ValueError, IndexError, TypeError) as error:
-            raise self._explain(error, inputs) from error
-
-        result = wrap(value)
+            raise self._explain(error, args) from error
         mode = modes.current.get()
         if mode.building_graph:
             result.op, result.options = self, options
-            result.inputs, result.arrays = tuple(inputs), tuple(arrays)
-            result.requires_grad = needs_grad and value.dtype.kind == "f"
+            result.inputs, result.arrays = args, tuple(arrays)
+            result.requires_grad = needs_grad and result._value.dtype.kind == "f"
         if mode.recorder:
-            mode.recorder.op(self, tuple(inputs), options, result)
+            mode.recorder.op(self, args, options, result)
         return result
 
     def _bind(self, args: tuple[Value, ...], given: Options) -> tuple[tuple[Value, ...], Options]:
@@ -123,7 +118,7 @@ class Primitive:
                 given[key] = setting.copy()
         return args, self.defaults | given
 
-    def _explain(self, error: Exception, inputs: list[Value]) -> Exception:
+    def _explain(self, error: Exception, inputs: tuple[Value, ...]) -> Exception:
         """NumPy's complaint again, with the op, the user's names and the likely fix."""
         kind = next(k for k in (ValueError, IndexError, TypeError) if isinstance(error, k))
         shown = ", ".join(describe(x) for x in inputs[:6]) + ", ..." * (len(inputs) > 6)
@@ -138,8 +133,12 @@ class Primitive:
         return f"<op {self.name}>"
 
 
-def _constant(arg: Value, wrap: Rule) -> Value:
-    """Numbers stay Python numbers, which never widen float32. Arrays become leaves."""
-    if isinstance(arg, np.generic):
-        return arg.item()
-    return arg if arg is None or isinstance(arg, int | float) else wrap(to_array(arg))
+_PLAIN = frozenset({int, float, bool, type(None)})
+
+
+def _constant(arg: Value, beside: Node) -> Value:
+    """Numbers become Python numbers, which never widen float32. Arrays become leaves."""
+    if isinstance(arg, Node) or type(arg) in _PLAIN:
+        return arg
+    array = to_array(arg)
+    return array.item() if np.isscalar(arg) else beside.wrap(array)

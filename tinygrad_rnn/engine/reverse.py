@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tinygrad_rnn.engine import modes
-from tinygrad_rnn.engine.graph import Node, Value, describe, history, value_of
+from tinygrad_rnn.engine.graph import Node, Value, describe, freeze, history, value_of
 from tinygrad_rnn.engine.ops.elementwise import astype, identity
 from tinygrad_rnn.engine.ops.shapes import Piece, merge
 from tinygrad_rnn.engine.primitive import Rule, primitive
@@ -41,31 +42,34 @@ def backpropagate(
     wanted = set(nodes)
     gradients = {output: seed}
     pieces: dict[Tensor, list[Piece]] = defaultdict(list)
-
-    def receive(node: Tensor, gradient: Value) -> None:
-        gradients[node] = gradients[node] + gradient if node in gradients else gradient
+    on_graph = isinstance(seed, Node)
 
     def visit(node: Tensor) -> None:
         if node in pieces:
-            receive(node, merge(pieces.pop(node), node.shape))
-        if node in gradients and node.op:
-            for position, gradient in hand_back(node, gradients[node], wanted):
-                if type(gradient) is Piece:
-                    pieces[node.inputs[position]].append(gradient)
-                else:
-                    receive(node.inputs[position], gradient)
-                if report:
-                    report(node, position, gradient)
+            merged = merge(pieces.pop(node), node.shape)
+            gradients[node] = gradients[node] + merged if node in gradients else merged
+        if node.op is None or node not in gradients:
+            return
+        for position, gradient in hand_back(node, gradients[node], wanted):
+            source = node.inputs[position]
+            if type(gradient) is Piece:
+                pieces[source].append(gradient)
+            else:
+                gradients[source] = (
+                    gradients[source] + gradient if source in gradients else gradient
+                )
+            if report:
+                report(node, position, gradient)
 
     for node in reversed(nodes):
-        if isinstance(seed, Node):  # label the new nodes after the ones they differentiate
-            with modes.using(step=node.step, modules=node.modules):
-                visit(node)
-            gradient = gradients.get(node)
-            if node.name and isinstance(gradient, Node) and gradient.serial > seed.serial:
-                gradient.name = gradient.name or f"d_{node.name}"
-        else:
+        if not on_graph:
             visit(node)
+            continue
+        with modes.using(step=node.step, modules=node.modules):  # label it after `node`
+            visit(node)
+        gradient = gradients.get(node)
+        if node.name and isinstance(gradient, Node) and gradient.serial > seed.serial:
+            gradient.name = gradient.name or f"d_{node.name}"
     return gradients
 
 
@@ -81,59 +85,65 @@ def _between(starts: Sequence[Tensor], output: Tensor) -> list[Tensor]:
 
 def hand_back(node: Tensor, upstream: Value, wanted: set[Tensor]) -> list[tuple[int, Value]]:
     """One link of the chain: apply a node's rules, for those of its inputs that are `wanted`."""
-    assert node.op
-    rules = node.op.rules
+    op, options = node.op, node.options
+    assert op
+    rules = op.rules
     if isinstance(upstream, Node):
         args = (upstream, node, *map(_as_it_was, node.inputs, node.arrays))
         rules = tuple(rule and _on_graph(rule, node) for rule in rules)
     else:
-        upstream = np.asarray(upstream)
-        upstream.setflags(write=False)  # other nodes may share it, so no rule may write to it
-        args = (upstream, node._value, *node.arrays)
+        args = (freeze(np.asarray(upstream)), node._value, *node.arrays)  # others may share it
 
-    together = rules[0](*args, **node.options) if node.op.variadic and rules[0] else None
-    if together is not None and len(together) != len(node.inputs):
-        raise ValueError(f"the rule of {node.op.name} must return one gradient for each input")
+    if op.variadic:
+        gradients = rules[0](*args, **options) if rules[0] else [None] * len(node.inputs)
+        if len(gradients) != len(node.inputs):
+            raise ValueError(f"the rule of {op.name} must return one gradient for each input")
+        return [
+            (position, _fit(gradient, node, position))
+            for position, gradient in enumerate(gradients)
+            if gradient is not None and node.inputs[position] in wanted
+        ]
     edges = []
-    for position, source in enumerate(node.inputs):
-        if source in wanted and (rule := rules[0 if node.op.variadic else position]):
-            gradient = rule(*args, **node.options) if together is None else together[position]
-            value = source._value
-            if type(gradient) is np.ndarray and gradient.shape == value.shape:
-                edges.append((position, gradient.astype(value.dtype, copy=False)))
-            elif gradient is not None or together is None:
-                edges.append((position, _fit(gradient, node, position)))
+    for position, rule in enumerate(rules):
+        if rule and node.inputs[position] in wanted:
+            edges.append((position, _fit(rule(*args, **options), node, position)))
     return edges
 
 
 def _fit(gradient: Value, node: Tensor, position: int) -> Value:
-    """Give a rule's result the shape and dtype of its input.
+    """Give a rule's result the shape and dtype of its input."""
+    value = node.arrays[position]
+    if type(gradient) is not np.ndarray and not isinstance(gradient, Node):
+        if type(gradient) is Piece:
+            return gradient
+        if gradient is None:
+            raise _misfit("None", node, position)
+        gradient = np.asarray(gradient)
+    if gradient.shape != value.shape:
+        # Broadcasting uses one element many times, so undoing it sums over the copies.
+        axes = _broadcast_axes(value.shape, gradient.shape)
+        ndim = gradient.ndim
+        if axes is None or (ndim > node.ndim and ndim > max(map(np.ndim, node.arrays))):
+            raise _misfit(f"shape {gradient.shape}", node, position)
+        gradient = gradient.sum(axis=axes) if axes else gradient
+        gradient = gradient if gradient.shape == value.shape else gradient.reshape(value.shape)
+    return gradient if gradient.dtype is value.dtype else astype(gradient, dtype=value.dtype)
 
-    Broadcasting uses one element many times, so undoing it sums over the copies.
-    """
-    if type(gradient) is Piece:
-        return gradient
-    source = node.inputs[position]
-    shape = np.shape(value_of(gradient))
-    added = len(shape) - source.ndim
-    most_axes = max(np.ndim(array) for array in (node._value, *node.arrays))
-    if (
-        gradient is None
-        or not source.ndim <= len(shape) <= most_axes
-        or any(n not in (1, m) for n, m in zip(source.shape, shape[added:], strict=True))
-    ):
-        raise ValueError(
-            f"the backward rule of {node.op and node.op.name} returned "
-            f"{'None' if gradient is None else f'shape {shape}'} for argument {position}, "
-            f"{describe(source)}. A gradient has the shape of its input."
-        )
-    if added:
-        gradient = gradient.sum(axis=tuple(range(added)))
-    if stretched := tuple(i for i, n in enumerate(source.shape) if n != shape[added + i]):
-        gradient = gradient.sum(axis=stretched, keepdims=True)
-    if getattr(gradient, "dtype", "a Python number") is not source.dtype:
-        gradient = astype(gradient, dtype=source.dtype)
-    return gradient
+
+@lru_cache(maxsize=1024)
+def _broadcast_axes(small: tuple[int, ...], large: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The axes along which broadcasting repeats `small` to make `large`; None if it cannot."""
+    padded = (1,) * (len(large) - len(small)) + small
+    if len(padded) > len(large) or any(n not in (1, large[i]) for i, n in enumerate(padded)):
+        return None
+    return tuple(i for i, n in enumerate(padded) if n != large[i])
+
+
+def _misfit(returned: str, node: Tensor, position: int) -> ValueError:
+    return ValueError(
+        f"the backward rule of {node.op and node.op.name} returned {returned} for argument "
+        f"{position}, {describe(node.inputs[position])}. A gradient has the shape of its input."
+    )
 
 
 def _as_it_was(source: Value, array: Value) -> Value:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, Self
 
 import numpy as np
 
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.data_view import DataView
-from tinygrad_rnn.engine.graph import Array, Node, Value, describe, to_array, value_of
+from tinygrad_rnn.engine.graph import Array, Node, Value, describe, freeze, to_array, value_of
 from tinygrad_rnn.engine.numpy_bridge import call_numpy
 from tinygrad_rnn.engine.ops import elementwise, logic, products, reductions, shapes
 from tinygrad_rnn.engine.primitive import Primitive
@@ -71,20 +71,19 @@ class Tensor(Node):
             if dtype is not None:
                 raise TypeError(f"{value.dtype} has no gradient. Use float32 or float64.")
             value = value.astype(np.float64)
-        self._start(value)
+        Tensor.wrap(value, self)
         self.requires_grad, self.name = bool(requires_grad), name
 
-    def _start(self, value: Array) -> Self:
-        value.setflags(write=False)
-        self._value, self._grad, self.requires_grad, self.name = value, None, False, None
-        self.op, self.inputs, self.arrays, self.options = None, (), (), _NO_OPTIONS
-        mode = modes.current.get()
-        self.step, self.modules, self.serial = mode.step, mode.modules, next(_serials)
-        return self
-
     @staticmethod
-    def wrap(value: Array) -> Tensor:
-        return object.__new__(Tensor)._start(value)
+    def wrap(value: Array, blank: Tensor | None = None) -> Tensor:
+        leaf = object.__new__(Tensor) if blank is None else blank
+        leaf._value, leaf.requires_grad, leaf.options = freeze(value), False, _NO_OPTIONS
+        leaf._grad = leaf.op = leaf.name = None
+        leaf.inputs = leaf.arrays = ()
+        mode = modes.current.get()
+        leaf.step, leaf.modules = mode.step, mode.modules
+        leaf.serial = leaf.updated = next(_serials)
+        return leaf
 
     def named(self, name: str) -> Self:
         """Give it a name for pictures, timelines and errors, and return it."""
@@ -109,25 +108,14 @@ class Tensor(Node):
         recorder = modes.current.get().recorder
         seed = as_seed(self, grad)
         gradients = backpropagate(self, seed if recorder else seed._value)
-        for node in gradients:
-            node._refuse_if_stale()
+        _refuse_if_stale(gradients)
         for node, gradient in gradients.items():
             if node.op is None:
                 node.grad = gradient if node.grad is None else node.grad + gradient
             elif recorder:
                 node.grad = gradient
             else:
-                node._grad = value_of(gradient)
-
-    def _refuse_if_stale(self) -> None:
-        for source, seen in zip(self.inputs, self.arrays):  # noqa: B905 (same length, hot loop)
-            updated = isinstance(source, Node) and source._value is not seen
-            if updated and source.requires_grad and not np.array_equal(source._value, seen, True):
-                raise RuntimeError(
-                    f"{describe(source)} has changed since this graph was computed, so its "
-                    "gradient would be out of date. Run the forward pass again; if a state is "
-                    "carried across updates, detach() it."
-                )
+                node._grad = gradient
 
     @property
     def data(self) -> Value:
@@ -147,7 +135,7 @@ class Tensor(Node):
         if recorder := modes.current.get().recorder:
             recorder.write(self, "data", new)
         else:
-            self._value = new._value
+            self._value, self.updated = new._value, next(_serials)
 
     @property
     def grad(self) -> Value:
@@ -202,7 +190,7 @@ class Tensor(Node):
     sum, mean = _method(reductions.sum), _method(reductions.mean)
     max, min, argmax = _method(reductions.max), _method(reductions.min), _method(logic.argmax)
     squeeze, swapaxes = _method(np.squeeze), _method(shapes.swapaxes)
-    astype = _method(elementwise.astype)
+    astype, dot = _method(elementwise.astype), _method(np.dot)
 
     __add__, __radd__, __iadd__ = _operators(elementwise.add)
     __sub__, __rsub__, __isub__ = _operators(elementwise.subtract)
@@ -289,7 +277,7 @@ class Tensor(Node):
         return self._leave_graph(asked=True), self._grad, self.requires_grad, self.name
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._start(state[0].copy())
+        Tensor.wrap(state[0].copy(), self)
         self.grad, self.requires_grad, self.name = state[1:]
 
 
@@ -300,6 +288,19 @@ class Parameter(Tensor):
 
     def __init__(self, data: Any, name: str | None = None, dtype: Any = None) -> None:
         super().__init__(data, requires_grad=True, name=name, dtype=dtype)
+
+
+def _refuse_if_stale(nodes: Collection[Tensor]) -> None:
+    last_update = max([node.updated for node in nodes if node.updated != node.serial], default=0)
+    for node in [node for node in nodes if node.serial < last_update]:
+        for source, seen in zip(node.inputs, node.arrays, strict=True):
+            needs_grad = isinstance(source, Node) and source.requires_grad
+            if needs_grad and not np.array_equal(source._value, seen, equal_nan=True):
+                raise RuntimeError(
+                    f"{describe(source)} has changed since this graph was computed, so its "
+                    "gradient would be out of date. Run the forward pass again; if a state is "
+                    "carried across updates, detach() it."
+                )
 
 
 def as_tensor(x: Value, dtype: Any = None) -> Tensor:

@@ -15,6 +15,10 @@ def outer(a: Value, b: Value) -> Value:
     return a[:, None] * b
 
 
+def _times(a: Value, matrix: Value) -> Value:
+    return a.dot(matrix) if a.ndim in (1, 2) else a @ matrix  # the same; dot starts faster
+
+
 def _sum_of_outers(a: Value, b: Value) -> Value:
     """Σ a bᵀ over a batch: the gradient of a matrix that the whole batch shares."""
     if a.ndim == 1:
@@ -22,7 +26,7 @@ def _sum_of_outers(a: Value, b: Value) -> Value:
     if a.ndim > 2:
         rows = prod(a.shape[:-1])
         a, b = a.reshape(rows, a.shape[-1]), b.reshape(rows, b.shape[-1])
-    return a.T @ b
+    return a.T.dot(b)
 
 
 def _matmul_left_rule(g: Value, y: Value, a: Value, b: Value) -> Value:
@@ -52,7 +56,7 @@ def matmul(a: Value, b: Value) -> Value:
 
 
 @primitive(
-    lambda g, y, x, W, b: g @ W,
+    lambda g, y, x, W, b: _times(g, W),
     lambda g, y, x, W, b: _sum_of_outers(g, x),
     lambda g, y, x, W, b: g,
     hint="For x (..., inputs), W must be (outputs, inputs) and b (outputs,).",
@@ -61,7 +65,7 @@ def linear(x: Value, W: Value, b: Value = None) -> Value:
     """W x + b for each vector on the last axis of `x`: one node instead of three."""
     if W.ndim != 2:
         raise ValueError("W is not a matrix")
-    product = x @ W.T
+    product = _times(x, W.T)
     y = product if b is None else product + b
     if y.shape != product.shape:
         raise ValueError("b would change the shape of the result")
