@@ -11,6 +11,7 @@ import numpy as np
 
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.graph import Value, history, value_of
+from tinygrad_rnn.engine.ops.products import matmul
 from tinygrad_rnn.engine.ops.shapes import Piece, fill
 from tinygrad_rnn.engine.tensor import Tensor
 
@@ -143,6 +144,12 @@ def rule_formula(node: Tensor, position: int, upstream: str, name_of: NameOf) ->
         place = _index(result.pattern, [_term(i, names.get, 1) for i in result.indices])
         return RuleText(f"{_term(result.gradient, names.get, 8).text} at {place}, 0 elsewhere", [])
     text = _term(result, names.get, 8).text
+    if (
+        getattr(result, "op", None) is matmul
+        and result.inputs[0] is g
+        and g.ndim == result.ndim == 1
+    ):
+        text = f"{_term(result.inputs[1], names.get, 8).within(ATOM)}ᵀ {upstream}"  # as a column
     if np.shape(value_of(result)) != np.shape(node.arrays[position]):
         text = f"Σ over the broadcast copies of {text}"
     factors = _factors(result, g) if isinstance(result, Tensor) else []

@@ -44,7 +44,7 @@ def _last_part(run: Unrolled) -> list[Tensor]:
     if not run.steps:
         return nearest(run.nodes, READABLE)
     busiest = max(Counter(block.step for block in run.block_of.values()).values())
-    return run.within(set(run.steps[-max(1, READABLE // busiest) :]))[-4 * READABLE :]
+    return run.within(set(run.steps[-max(1, READABLE * 2 // 3 // busiest) :]))[-4 * READABLE :]
 
 
 def _by_step(chain: ChainRule, moves: list[Move]) -> Iterator[str]:

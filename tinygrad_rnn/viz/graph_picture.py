@@ -39,7 +39,7 @@ class GraphPicture:
         graph = new_graph(
             self._legend(),
             newrank="true",
-            remincross=str(layout.side_by_side).lower(),
+            remincross="false",
             nodesep=".22",
             ranksep=".32" if self._ops else ".17",
         )

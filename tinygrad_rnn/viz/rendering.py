@@ -50,6 +50,6 @@ def render(source: str, kind: str) -> bytes:
     if kind == "png" and max(struct.unpack(">II", done.stdout[16:24])) >= LARGEST_PNG - 1:
         raise ValueError(
             f"this picture is over {LARGEST_PNG} pixels across, too large for PNG. Save it as .svg, "
-            "or draw less with steps=range(...) or detail='steps'."
+            "or draw less with a window of steps, or at steps detail."
         )
     return done.stdout

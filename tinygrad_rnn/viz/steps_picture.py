@@ -14,6 +14,7 @@ from tinygrad_rnn.viz.style import ALARM, GREY, INK, paler, state_colour
 from tinygrad_rnn.viz.timelines import FAINT, LOUD, Series
 from tinygrad_rnn.viz.unrolling import Track, Unrolled
 
+SUMMARY_WIDTH = 215
 UNFOLDED = 8  # a run of so many steps shows them all
 MOST_BARS, CHART_WIDTH, CHART_HEIGHT = 120, 600, 110
 
@@ -39,7 +40,7 @@ def rows_of(run: Unrolled, title: str, steps: set[int], with_gradients: bool) ->
         series = Series(track, gradients)
         places = np.flatnonzero(np.isin(series.steps, list(steps)))
         places = places[::-1] if series.backwards else places
-        label = f"{title} {track.label}".strip()
+        label = f"{title}: {track.label}" if title else track.label
         rows += [Row(label, track, series, places, str(run.output.name or "E"))] * bool(len(places))
     return rows
 
@@ -57,9 +58,10 @@ class StepsPicture:
                 "gradient's norm over the last step's, on a log scale   |   "
                 f"pale: under {FAINT:.0%}   |   red: over {LOUD:.0f} times"
             ]
+        legend += [""]
         title = "How much of the signal reaches each step?" * with_gradients
         graph = new_graph(legend, title, labelloc="t", nodesep=".15", ranksep=".35")
-        for number, row in enumerate(rows):
+        for number, row in reversed(list(enumerate(rows))):  # Graphviz stacks them upward
             self._row(graph, f"row{number}", row)
         self.source: str = graph.source
 
@@ -88,7 +90,8 @@ class StepsPicture:
         if self._with_gradients:
             notes += [f"×{series.rate:.3g} per step"] * bool(np.isfinite(series.rate))
             notes += [series.verdict()]
-        return [text(row.title, 19, bold=True), *map(text, notes)]
+        ruler = table([patch(SUMMARY_WIDTH, 1, "white")])  # so that the rows start level
+        return [text(row.title, 19, bold=True), *map(text, notes), ruler]
 
     def _state(self, row: Row, place: int) -> dict[str, str]:
         name = row.track.name + subscript(row.series.steps[place])
@@ -98,7 +101,7 @@ class StepsPicture:
         rows = [text(name, 19, ink, bold=True)] + [
             text(f"{decay:.3g}", 17, ink)
         ] * self._with_gradients
-        return {"label": lines(rows), "fillcolor": fill, "color": colour, "width": "1.15"}
+        return {"label": lines(rows), "fillcolor": fill, "color": colour, "width": "1.35"}
 
     def _fold(self, row: Row, places: Array) -> dict[str, str]:
         first, last = row.series.steps[places[[0, -1]]]
