@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 
 Array: TypeAlias = np.ndarray[tuple[int, ...], np.dtype[Any]]
 Value: TypeAlias = Any  # a Tensor, an array or a number: ops and rules take all three
+
+serials = itertools.count()
 
 
 class Node:

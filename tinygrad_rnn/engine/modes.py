@@ -24,6 +24,7 @@ class Modes(NamedTuple):
     step: int | None = None
     modules: tuple[Any, ...] = ()  # the modules being called, outermost first
     in_transform: bool = False
+    in_reverse_pass: bool = False
     recorder: Recorder | None = None
 
 

@@ -65,7 +65,7 @@ def backpropagate(
         if not on_graph:
             visit(node)
             continue
-        with modes.using(step=node.step, modules=node.modules):  # label it after `node`
+        with modes.using(step=node.step, modules=node.modules, in_reverse_pass=True):
             visit(node)
         gradient = gradients.get(node)
         if node.name and isinstance(gradient, Node) and gradient.serial > seed.serial:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, Self
 
@@ -10,13 +9,21 @@ import numpy as np
 
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.data_view import DataView
-from tinygrad_rnn.engine.graph import Array, Node, Value, describe, freeze, to_array, value_of
+from tinygrad_rnn.engine.graph import (
+    Array,
+    Node,
+    Value,
+    describe,
+    freeze,
+    serials,
+    to_array,
+    value_of,
+)
 from tinygrad_rnn.engine.numpy_bridge import call_numpy
 from tinygrad_rnn.engine.ops import elementwise, logic, products, reductions, shapes
 from tinygrad_rnn.engine.primitive import Primitive
 from tinygrad_rnn.engine.reverse import backpropagate
 
-_serials = itertools.count()
 _NO_OPTIONS: dict[str, Any] = {}
 
 
@@ -66,12 +73,15 @@ class Tensor(Node):
     def __init__(
         self, data: Any, requires_grad: bool = False, name: str | None = None, dtype: Any = None
     ) -> None:
-        value = to_array(data, dtype)
-        if requires_grad and value.dtype.kind != "f":
+        if isinstance(data, Tensor) and not data.requires_grad:  # as an argument is under jit
+            start = as_tensor(data.detach(), dtype)
+        else:
+            start = Tensor.wrap(to_array(data, dtype))
+        if requires_grad and start.dtype.kind != "f":
             if dtype is not None:
-                raise TypeError(f"{value.dtype} has no gradient. Use float32 or float64.")
-            value = value.astype(np.float64)
-        Tensor.wrap(value, self)
+                raise TypeError(f"{start.dtype} has no gradient. Use float32 or float64.")
+            start = start.astype(np.float64)
+        Tensor.wrap(start._value, self)
         self.requires_grad, self.name = bool(requires_grad), name
 
     @staticmethod
@@ -82,7 +92,7 @@ class Tensor(Node):
         leaf.inputs = leaf.arrays = ()
         mode = modes.current.get()
         leaf.step, leaf.modules = mode.step, mode.modules
-        leaf.serial = leaf.updated = next(_serials)
+        leaf.serial = leaf.updated = next(serials)
         return leaf
 
     def named(self, name: str) -> Self:
@@ -135,7 +145,7 @@ class Tensor(Node):
         if recorder := modes.current.get().recorder:
             recorder.write(self, "data", new)
         else:
-            self._value, self.updated = new._value, next(_serials)
+            self._value, self.updated = new._value, next(serials)
 
     @property
     def grad(self) -> Value:
@@ -190,7 +200,7 @@ class Tensor(Node):
     sum, mean = _method(reductions.sum), _method(reductions.mean)
     max, min, argmax = _method(reductions.max), _method(reductions.min), _method(logic.argmax)
     squeeze, swapaxes = _method(np.squeeze), _method(shapes.swapaxes)
-    astype, dot = _method(elementwise.astype), _method(np.dot)
+    astype, copy, dot = _method(elementwise.astype), _method(elementwise.identity), _method(np.dot)
 
     __add__, __radd__, __iadd__ = _operators(elementwise.add)
     __sub__, __rsub__, __isub__ = _operators(elementwise.subtract)

@@ -15,7 +15,7 @@ Axis: TypeAlias = int | tuple[int, ...] | None
 
 def _spread(reduced: Value, x: Value, axis: Axis) -> Value:
     """Repeat a reduced value along the axes that it lost."""
-    if axis is not None:
+    if axis is not None and x.ndim:  # NumPy lets a single number be reduced along axis 0
         axes = normalize_axis_tuple(axis, x.ndim)
         reduced = reduced.reshape(tuple(1 if i in axes else n for i, n in enumerate(x.shape)))
     return broadcast_to(reduced, shape=x.shape)

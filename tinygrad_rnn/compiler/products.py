@@ -1,0 +1,194 @@
+"""Turn many small matrix products into few large ones, by three identities:
+
+    A B₁, A B₂       are the column blocks of  A [B₁ | B₂]     the gates of one step
+    A₁ B, A₂ B       are the row blocks of     [A₁; A₂] B      inputs that need no state
+    A₁ B₁ + A₂ B₂    is                        [A₁ | A₂] [B₁; B₂]   a weight's gradient
+
+The joins look costly, but the native replay computes each part in its place.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import accumulate
+
+from tinygrad_rnn.compiler.tape import Entry, Shape, Tape, is_built_in, tidy
+from tinygrad_rnn.engine.ops import reductions
+from tinygrad_rnn.engine.ops.elementwise import add
+from tinygrad_rnn.engine.ops.products import matmul
+from tinygrad_rnn.engine.ops.shapes import _concat, getitem, reshape, transpose
+
+_MOST_SHARED_OPERANDS = 64  # each costs a pass over the tape
+_SMALL = 1024  # elements; keeping every term of a long sum is cheap up to this size
+
+
+def merge_products(tape: Tape) -> None:
+    if any(e.op and not e.op.pure and not is_built_in(e.op) for e in tape.effects):
+        return  # merging reorders the tape, and the order of a user's effects may matter
+    _merge_by_left_operand(tape)
+    _merge_by_right_operand(tape, weights=True)
+    _merge_sums(tape)
+    _merge_by_right_operand(tape, weights=False)
+    _drop_unread_columns(tape)
+
+
+def is_product(entry: Entry) -> bool:
+    return entry.op is matmul and all(len(x.shape) == 2 for x in entry.inputs)
+
+
+def _product(at: Entry, a: Entry, b: Entry) -> Entry:
+    return at.beside(matmul, (a, b), (a.shape[0], b.shape[1]))
+
+
+def _reshaped(at: Entry, x: Entry, shape: Shape) -> Entry:
+    return at.beside(reshape, (x,), shape, shape=shape)
+
+
+def _block(at: Entry, x: Entry, axis: int, start: int, stop: int) -> Entry:
+    shape = (stop - start, x.shape[1]) if axis == 0 else (x.shape[0], stop - start)
+    return at.beside(getitem, (x,), shape, pattern=(slice(None),) * axis + (slice(start, stop),))
+
+
+def _joined(at: Entry, parts: list[Entry], axis: int) -> Entry:
+    if all(part.op is transpose and not part.options["axes"] for part in parts):
+        inner = _joined(at, [part.inputs[0] for part in parts], 1 - axis)
+        return at.beside(transpose, (inner,), inner.shape[::-1], axes=None)
+    length, width = sum(part.shape[axis] for part in parts), parts[0].shape[1 - axis]
+    return at.beside(_concat, parts, (width, length) if axis else (length, width), axis=axis)
+
+
+def _merge(group: list[Entry], axis: int) -> None:
+    """Compute products that differ in one operand as blocks of one, along `axis`."""
+    first = group[0]
+    operands = list(first.inputs)
+    operands[axis] = _joined(first, [product.inputs[axis] for product in group], axis)
+    whole = _product(first, *operands)
+    ends = [0, *accumulate(product.shape[axis] for product in group)]
+    for i, product in enumerate(group):
+        product.become(_block(product, whole, axis, ends[i], ends[i + 1]))
+
+
+def _sharing(entries: Iterable[Entry], side: int) -> list[list[Entry]]:
+    groups = defaultdict(list)
+    for product in filter(is_product, entries):
+        groups[product.inputs[side]].append(product)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _merge_by_left_operand(tape: Tape) -> None:
+    fixed = tape.independent_of_arguments()
+    with_weights = [e for e in tape.entries if is_product(e) and e.inputs[1] in fixed]
+    for group in _sharing(with_weights, side=0):
+        if group[0].inputs[0] not in fixed:  # or one right operand might depend on another product
+            _merge(group, axis=1)
+    tidy(tape)
+
+
+def _merge_by_right_operand(tape: Tape, *, weights: bool) -> None:
+    fixed = tape.independent_of_arguments()
+    groups = [g for g in _sharing(tape.entries, side=1) if (g[0].inputs[1] in fixed) == weights]
+    for group in sorted(groups, key=len, reverse=True)[:_MOST_SHARED_OPERANDS]:
+        # Members that lie equally many members deep cannot depend on each other.
+        members, depth, levels = set(group), {}, defaultdict(list)
+        for entry in tape.entries:
+            deepest = max([depth.get(x, 0) for x in entry.inputs], default=0) if levels else 0
+            if entry in members:
+                levels[deepest].append(entry)
+            depth[entry] = deepest + (entry in members)
+        if independent := [level for level in levels.values() if len(level) > 1]:
+            for level in independent:
+                _merge(sorted(level, key=_in_time), axis=0)
+            tidy(tape)
+
+
+def _in_time(entry: Entry) -> int:
+    """Joins in one order are found to be the same join, and are made once."""
+    return entry.step or 0
+
+
+def _merge_sums(tape: Tape) -> None:
+    users = tape.users()
+
+    def is_inner(x: Entry) -> bool:
+        (user, *others) = users[x]
+        return not others and user is not None and _is_plain_sum(x) and _is_plain_sum(user)
+
+    def only_for_us(term: Entry) -> Entry | None:
+        """What a term is, reshaping aside, provided that the sum alone reads it."""
+        if len(users[term]) > 1:
+            return None
+        return only_for_us(term.inputs[0]) if term.op is reshape else term
+
+    for root in [e for e in tape.entries if _is_plain_sum(e) and not is_inner(e)]:
+        terms, pending = [], list(root.inputs[::-1])
+        while pending:
+            term = pending.pop()
+            pending += term.inputs[::-1] if is_inner(term) else ()
+            terms += [] if is_inner(term) else [term]
+        products: dict[Shape, list[Entry]] = defaultdict(list)
+        rest = []
+        for term in sorted(terms, key=_in_time):
+            core = only_for_us(term)
+            (products[core.shape] if core and is_product(core) else rest).append(core or term)
+        long = len(rest) >= 8 and root.size <= _SMALL
+        if not long and all(len(group) == 1 for group in products.values()):
+            continue
+        totals = [_sum_of_products(root, group) for group in products.values()]
+        totals += [_sum_of_rows(root, rest)] if long else rest
+        total, *others = [_reshaped(root, x, root.shape) for x in totals]
+        for other in others:
+            total = root.beside(add, (total, other), root.shape)
+        root.become(total)
+    tidy(tape)
+
+
+def _is_plain_sum(entry: Entry) -> bool:
+    return (
+        entry.op is add
+        and entry.dtype.kind == "f"
+        and all(
+            type(x) is Entry and (x.shape, x.dtype) == (entry.shape, entry.dtype)
+            for x in entry.inputs
+        )
+    )
+
+
+def _sum_of_products(at: Entry, group: list[Entry]) -> Entry:
+    if len(group) == 1:
+        return group[0]
+    left, right = ([product.inputs[side] for product in group] for side in (0, 1))
+    return _product(at, _joined(at, left, axis=1), _joined(at, right, axis=0))
+
+
+def _sum_of_rows(at: Entry, terms: list[Entry]) -> Entry:
+    """A long sum, such as a bias's gradient, as one sum down the rows of a matrix."""
+
+    def rows(term: Entry) -> Entry:
+        if term.op is reductions.sum and term.options["axis"] in (0, (0,)):
+            x: Entry = term.inputs[0]
+            if x.dtype == term.dtype and len(x.shape) == 2:
+                return x
+        return _reshaped(term, term, (1, term.size))
+
+    matrix = _joined(at, [rows(term) for term in terms], axis=0)
+    return at.beside(reductions.sum, (matrix,), (at.size,), axis=0, keepdims=False)
+
+
+def _drop_unread_columns(tape: Tape) -> None:
+    """(A B)[:, s] = A B[:, s]. In the gradient of [h, x], often only h's part is read."""
+    users = tape.users()
+    for product in [entry for entry in tape.entries if is_product(entry)]:
+        whole, (reader, *others) = product, users[product]
+        if not others and reader and reader.op is reshape and reader.shape == product.shape[1:]:
+            whole, (reader, *others) = reader, users[reader]
+        if others or not reader or reader.op is not getitem:
+            continue
+        pattern = reader.options["pattern"]
+        if pattern and pattern[:-1] == (slice(None),) * (len(whole.shape) - 1):
+            columns = range(product.shape[1])[pattern[-1]] if type(pattern[-1]) is slice else None
+            if columns and columns.step == 1:
+                a, b = product.inputs
+                narrow = _product(product, a, _block(product, b, 1, columns.start, columns.stop))
+                reader.become(_reshaped(reader, narrow, reader.shape))
+    tidy(tape)
