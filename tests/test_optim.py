@@ -101,6 +101,7 @@ P = [tg.Parameter(1.0)]
         (lambda: optim.clip_grad_norm(iter([]), 1), "got no parameters"),
         (lambda: optim.Adam(nn.Linear(1, 1), 0.1), r"not Linear\. Pass model\.parameters"),
         (lambda: optim.SGD([P[0] * 2], 0.1), "not the result"),
+        (lambda: optim.SGD([tg.Tensor(1.0)], 0.1), "gets no gradient"),
         (lambda: optim.SGD(P, -0.1), "lr must be"),
         (lambda: optim.SGD(P, np.nan), "lr must be"),
         (lambda: optim.SGD(P, 0.1, momentum=-1), "momentum must be"),

@@ -11,7 +11,7 @@ import numpy as np
 
 from tinygrad_rnn.engine.graph import Array, Value, describe
 from tinygrad_rnn.engine.ops.logic import require
-from tinygrad_rnn.engine.tensor import Tensor
+from tinygrad_rnn.engine.tensor import Parameter, Tensor
 from tinygrad_rnn.state_dicts import assign_all, copy_all
 
 __all__ = ["SGD", "Adam", "Optimizer", "clip_grad_norm"]
@@ -186,6 +186,8 @@ def _distinct(params: Iterable[Tensor], caller: str) -> list[Tensor]:
         if not isinstance(p, Tensor) or p.op:
             shown = f"the result {describe(p)}" if isinstance(p, Tensor) else type(p).__name__
             raise TypeError(f"{caller} takes parameters, not {shown}. Pass model.parameters().")
+        if not p.requires_grad and not isinstance(p, Parameter):  # a Parameter may be frozen
+            raise ValueError(f"{caller}: {describe(p)} gets no gradient. Make it a tg.Parameter.")
     return list(dict.fromkeys(listed))
 
 

@@ -178,10 +178,11 @@ def test_wrong_input_names_the_expected_and_the_given(arguments, message):
     [
         (lambda: nn.RNN(3, 4, 0), "num_layers must be"),
         (lambda: nn.RNN(3, 4, 2, dropout=1.5), "probability"),
+        (lambda: nn.Recurrent(nn.LSTM, 3, 4), "LSTM is not one"),
         (lambda: nn.Recurrent(nn.RNNCell), "input_size must be"),
         (lambda: nn.Recurrent(nn.RNNCell(3, 4), bidirectional=True), "pass its class"),
     ],
 )
 def test_impossible_layers_are_refused(build, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, TypeError), match=message):
         build()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_rnn.engine.graph import Value
+from tinygrad_rnn.engine.graph import Value, describe
 from tinygrad_rnn.engine.ops.elementwise import sqrt, where
 from tinygrad_rnn.engine.ops.logic import random_like, require
 from tinygrad_rnn.engine.ops.products import linear
@@ -31,7 +31,8 @@ class Linear(Module):
         self.bias = Parameter(np.zeros(out_features), dtype=dtype) if bias else None
 
     def forward(self, x: Value) -> Tensor:
-        return linear(as_tensor(x, self.weight.dtype), self.weight, self.bias)
+        x = _as_input(self, x, self.weight.dtype, self.weight.shape[1:])
+        return linear(x, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[1]}, {self.weight.shape[0]}"
@@ -89,7 +90,7 @@ class Dropout(Module):
         (self.rng,) = np.random.default_rng(rng).spawn(1)  # its own, since nn.load rewinds it
 
     def forward(self, x: Value) -> Tensor:
-        tensor = as_tensor(x)
+        tensor = _as_input(self, x)
         if not self.training or not self.p:
             return tensor
         return where(random_like(tensor, rng=self.rng) >= self.p, tensor / (1 - self.p or 1), 0)
@@ -109,10 +110,8 @@ class LayerNorm(Module):
         self.eps = eps
 
     def forward(self, x: Value) -> Tensor:
-        x, shape = as_tensor(x, self.weight.dtype), self.weight.shape
-        if x.shape[-len(shape) :] != shape:
-            raise ValueError(f"LayerNorm takes a shape that ends in {shape}, but got {x.shape}")
-        axes = tuple(range(-len(shape), 0))
+        x = _as_input(self, x, self.weight.dtype, self.weight.shape)
+        axes = tuple(range(-self.weight.ndim, 0))
         centred: Tensor = x - x.mean(axis=axes, keepdims=True)
         variance = (centred * centred).mean(axis=axes, keepdims=True)
         return self.weight * centred / sqrt(variance + self.eps) + self.bias
@@ -146,6 +145,22 @@ class Sequential(Module):
         for layer in self:
             x = layer(x)
         return x
+
+
+def _as_input(layer: Module, x: Value, dtype: Any = None, last: tuple[int, ...] = ()) -> Tensor:
+    """`x` as one Tensor, whose last axes have the lengths `last`."""
+    if isinstance(x, tuple) and any(isinstance(part, Tensor) for part in x):
+        raise TypeError(
+            f"{type(layer).__name__} takes one tensor, but got a tuple. A recurrent layer returns "
+            "(output, state), and an LSTM's state is (h, c): pass one part."
+        )
+    tensor = as_tensor(x, dtype)
+    if last and tensor.shape[-len(last) :] != last:
+        raise ValueError(
+            f"{type(layer).__name__}({layer.extra_repr()}) takes a shape that ends in {last}, but "
+            f"got {describe(tensor)}. Put the features last, and check the layer's size."
+        )
+    return tensor
 
 
 def whole_numbers(x: Value, what: str) -> Value:

@@ -70,6 +70,11 @@ class Recurrent(Module):
                 for size in sizes
                 for _ in range(self.directions)
             ]
+        if not isinstance(self.cells[0], Cell):
+            raise TypeError(
+                f"Recurrent needs a cell, and {type(self.cells[0]).__name__} is not one. "
+                "Pass a subclass of nn.Cell, such as nn.LSTMCell."
+            )
         self.input_size, self.hidden_size = input_size, hidden_size
         self.dropout = Dropout(dropout, rng=rng) if dropout else None
 
@@ -169,7 +174,9 @@ class Recurrent(Module):
         return ", ".join(shown)
 
 
-class _OfOneCell(Recurrent):
+class BuiltInRecurrent(Recurrent):
+    """A layer whose class names its cell. The options are those of `Recurrent`."""
+
     cell_type: type[Cell]
 
     def __init__(
@@ -183,19 +190,19 @@ class _OfOneCell(Recurrent):
         super().__init__(self.cell_type, input_size, hidden_size, num_layers, **options)
 
 
-class RNN(_OfOneCell):
+class RNN(BuiltInRecurrent):
     """`Recurrent(RNNCell, …)`. It also takes `nonlinearity`."""
 
     cell_type = RNNCell
 
 
-class LSTM(_OfOneCell):
+class LSTM(BuiltInRecurrent):
     """`Recurrent(LSTMCell, …)`, with the state `(h, c)`. It also takes `forget_bias`."""
 
     cell_type = LSTMCell
 
 
-class GRU(_OfOneCell):
+class GRU(BuiltInRecurrent):
     """`Recurrent(GRUCell, …)`. It also takes `reset_after`; PyTorch's form is `True`."""
 
     cell_type = GRUCell

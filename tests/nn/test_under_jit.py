@@ -1,0 +1,64 @@
+"""Layers and optimisers keep nothing in Python that a replay would miss."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+
+import tinygrad_rnn as tg
+from tinygrad_rnn import nn, optim
+
+
+def training(kind, build, dtype):
+    model = nn.Module()
+    model.words = nn.Embedding(5, 3, padding_idx=0, rng=0, dtype=dtype)
+    model.layer = kind(3, 2, 2, bidirectional=True, dropout=0.3, rng=1, dtype=dtype)
+    model.head = nn.Sequential(nn.LayerNorm(4, dtype=dtype), nn.Linear(4, 5, rng=2, dtype=dtype))
+    model.unused = tg.Parameter(1.0)
+    optimizer = build(model.parameters(), 0.02)
+
+    def update(tokens, lengths, state=None):
+        output, state = model.layer(model.words(tokens), state, lengths)
+        optimizer.zero_grad()
+        tg.cross_entropy(model.head(output), tokens, ignore_index=0).backward()
+        norm = optim.clip_grad_norm(model.parameters(), 0.5)
+        optimizer.step()
+        return norm, nn.detach(state)
+
+    return model, optimizer, update
+
+
+@pytest.mark.parametrize(
+    ("kind", "build", "dtype", "tolerance"),
+    [
+        (nn.LSTM, optim.Adam, np.float64, 1e-10),
+        (nn.GRU, lambda p, lr: optim.SGD(p, lr, 0.9, weight_decay=0.1), np.float32, 1e-4),
+    ],
+)
+def test_replayed_updates_are_the_eager_ones(kind, build, dtype, tolerance):
+    results = []
+    for wrap in (lambda f: f, tg.jit):
+        model, optimizer, update = training(kind, build, dtype)
+        update, rng, state, norms = wrap(update), np.random.default_rng(0), None, []
+        for _ in range(6):
+            norm, state = update(rng.integers(5, size=(3, 2)), rng.integers(1, 4, 2), state)
+            optimizer.lr *= 0.8
+            norms.append(float(norm))
+        results.append([norms, *model.state_dict().values(), *optimizer.state_dict().values()])
+    for eager, replayed in zip(*results, strict=True):
+        assert_allclose(replayed, eager, rtol=tolerance, atol=tolerance)
+
+
+def test_a_replay_still_checks_tokens_lengths_and_gradients():
+    model, optimizer, update = training(nn.RNN, optim.Adam, np.float64)
+    update, tokens, lengths = tg.jit(update), np.ones((3, 2), int), np.array([3, 2])
+    update(tokens, lengths)
+    model.head[1].bias.data[0] = np.nan
+    before = model.state_dict(), optimizer.state_dict()
+    for arguments, message in [
+        ((-tokens, lengths), "token -1"),
+        ((tokens, lengths + 1), "one is 4"),
+        ((tokens, lengths), "norm is nan"),
+    ]:
+        with pytest.raises((IndexError, ValueError), match=message):
+            update(*arguments)
+    assert_equal((model.state_dict(), optimizer.state_dict()), before)
