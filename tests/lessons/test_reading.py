@@ -57,6 +57,14 @@ SAME = {
     "shuffled": ["Date,Sales", *np.random.default_rng(0).permutation(BODY)],
     "dates last": ["Sales,Date", *rows(VALUES, ISO)],
     "row numbers": [",Date,Sales", *rows(range(48), ISO[::-1], VALUES[::-1])],
+    "spaces": ["Date  Sales", *rows(ISO, VALUES, separator="  ")],
+    "unnamed": [",0", *rows(range(48), VALUES)],
+    "a date that never changes": ["Saved,Date,Sales", *rows([ISO[0]] * 48, ISO, VALUES)[::-1]],
+    "dates in parts": [
+        "Day,Month,Year,Sales",
+        *rows(DAYS.day, DAYS.month, DAYS.year, VALUES)[::-1],
+    ],
+    "bare with a comma in its name": ["Sales, net", *commas(VALUES)],
     "bare": list(map(str, VALUES)),
     "bare with a name": ["Sales in 2024", "", "Sales", *map(str, VALUES)],
     "bare with decimal commas": commas(VALUES),
@@ -80,7 +88,10 @@ def test_line_ends_and_byte_order_marks(read, end, saved_as):
 SPELLINGS = [
     *[(DAYS, f) for f in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%m/%d/%y", "%Y%m%d", "%d-%b-%y")],
     *[(DAYS, f) for f in ("%d. %m. %Y", '"%B %d, %Y"', "%a %d %b %Y", "%Y年%m月%d日")],
-    *[(MONTHS, f) for f in ("%Y-%m", "%b-%y", "%m/%Y", "%d/%m/%Y", "%m/%d/%y", "%YM%m", "%Y,%m")],
+    *[
+        (MONTHS, f)
+        for f in ("%Y-%m", "%b-%y", "%m/%Y", "%m.%Y", "%d/%m/%Y", "%m/%d/%y", "%YM%m", "%Y,%m")
+    ],
     *[(HOURS, f) for f in ("%Y-%m-%dT%H:%M:%S+01:00", "%d/%m/%Y,%H.%M.%S", "%m/%d/%Y,%I:%M %p")],
     *[(HOURS, f) for f in ("%H:%M", "%d.%m.%Y %H:%M")],
 ]
@@ -96,6 +107,8 @@ def test_any_date_spelling_puts_the_newest_last(read, times, spelling):
 
 def test_a_year_and_a_value_are_not_one_number(read):
     assert_array_equal(read(rows(range(1980, 2028), WHOLE)).values, WHOLE)
+    assert_array_equal(read(rows(range(1, 49), WHOLE // 2, separator=" ")).values, WHOLE // 2)
+    assert_array_equal(read(["A,B", *rows(WHOLE[::-1], WHOLE)], "B").values, WHOLE)
 
 
 def test_a_comma_before_three_digits(read):

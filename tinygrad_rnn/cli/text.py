@@ -8,9 +8,8 @@ import numpy as np
 from typer import Argument, Option
 
 from tinygrad_rnn.cli import options, report
-from tinygrad_rnn.lessons import networks
 from tinygrad_rnn.lessons import text as lesson
-from tinygrad_rnn.lessons.characters import check_sampling
+from tinygrad_rnn.lessons.characters import check_sampling, text_label
 from tinygrad_rnn.lessons.reading.text import read_text
 
 BARS = " ▁▂▃▄▅▆▇█"
@@ -20,7 +19,7 @@ def command(
     file: Annotated[Path, Argument(help="The text to learn.")],
     cell: Annotated[
         list[str] | None,
-        Option("--cell", "--cells", help="Any of rnn, gru, lstm, lstm-0, lstm-3. [default: lstm]"),
+        Option("--cell", "--cells", help="Any of rnn, gru, lstm-0, lstm-3. [default: lstm-0]"),
     ] = None,
     compare: Annotated[
         bool, Option("--compare", help=f"The same as --cell {','.join(lesson.COMPARED)}.")
@@ -53,7 +52,6 @@ def command(
     check_sampling(length, temperature)
     text = read_text(file, encoding)
     cells = options.listed([*(lesson.COMPARED if compare else ()), *(cell or ())], str, "--cell")
-    networks.check_variants(cells)
     if save and len(cells) > 1:
         raise ValueError("--save keeps one model. Name one --cell, and leave out --compare.")
     if save and save.exists() and save.samefile(file):
@@ -102,7 +100,7 @@ def _refuse_changes(run: lesson.Run, cells: list[str], sizes: dict[str, int]) ->
         "batch": run.batch,
         "steps": run.steps,
     }
-    for name, value in [*sizes.items(), *(("cell", networks.label(cell)) for cell in cells)]:
+    for name, value in [*sizes.items(), *(("cell", text_label(cell)) for cell in cells)]:
         if value != saved[name]:
             raise ValueError(
                 f"the saved model has --{name} {saved[name]}, not {value}. Leave that option out, "

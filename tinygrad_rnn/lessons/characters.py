@@ -21,6 +21,11 @@ MAX_ALPHABET, MAX_SAMPLE = 10_000, 1_000_000
 PADDING = -1  # a target that counts for nothing
 
 
+def text_label(variant: str) -> str:
+    """On text `lstm` means `lstm-0`: most characters matter briefly, and it learns them sooner."""
+    return "lstm-0" if variant.lower() == "lstm" else networks.label(variant)
+
+
 class CharacterModel(nn.Module):
     """One-hot characters into a cell, and a linear head on its output at every step; float32."""
 
@@ -30,8 +35,9 @@ class CharacterModel(nn.Module):
         check_range("the number of different characters", len(alphabet), 2, MAX_ALPHABET)
         check_range("hidden", hidden, 1, networks.MAX_HIDDEN)
         rng = np.random.default_rng(rng)
-        self.alphabet, self.variant = alphabet, networks.label(variant)
-        self.cell = networks.cell_kind(variant)(len(alphabet), hidden, rng=rng, dtype=np.float32)
+        self.alphabet, self.variant = alphabet, text_label(variant)
+        kind = networks.cell_kind(self.variant)
+        self.cell = kind(len(alphabet), hidden, rng=rng, dtype=np.float32)
         self.head = nn.Linear(hidden, len(alphabet), rng=rng, dtype=np.float32)
 
     def encode(self, text: str) -> Array:

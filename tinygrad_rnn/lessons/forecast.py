@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from math import ceil
 
@@ -30,11 +30,11 @@ WINDOW, FEWEST_TRAINING, FEWEST_TESTS = 14, 10, 4
 class Method:
     recipe: Recipe
     batch: int
-    relative: bool  # whether a window is centred and scaled before the network sees it
+    plain: bool  # as published: no scaling of the windows, no weight decay, and a steady rate
 
 
-ARTICLE = Method(Recipe(updates=30 * 436, lr=0.01), batch=1, relative=False)  # 30 epochs
-ANY_SERIES = Method(Recipe(updates=1000, lr=0.01, optimizer="adam"), batch=32, relative=True)
+ARTICLE = Method(Recipe(updates=30 * 436, lr=0.01), batch=1, plain=True)  # 30 epochs
+ANY_SERIES = Method(Recipe(updates=1000, lr=0.01, optimizer="adam"), batch=32, plain=False)
 
 
 @dataclass
@@ -174,7 +174,7 @@ class _Problem:
         own mean in its own spread, a late window looks like an early one.
         """
         windows = sliding_window_view(self.values, self.window)[rows - self.window]
-        if not self.method.relative:
+        if self.method.plain:
             return windows, np.zeros(len(rows)), np.ones(len(rows))
         level, unit = windows.mean(axis=1), np.hypot(windows.std(axis=1), self.usual_step / 2)
         return (windows - level[:, None]) / unit[:, None], level, unit
@@ -196,10 +196,16 @@ class _Problem:
 
 def _predictions(problem: _Problem, rngs: list[np.random.Generator]) -> list[Array]:
     kind, recipe = networks.cell_kind(problem.variant), problem.method.recipe
+    if not problem.method.plain:  # the fewer the windows, the easier they are to learn by heart
+        recipe = replace(recipe, weight_decay=1 / len(problem.trained))
     models = (Forecaster(kind, recipe.hidden, rng) for rng in rngs)
     runs = []
     for trainer, rng in zip(trainers(models, recipe), rngs, strict=True):
-        trainer.fit(islice(problem.batches(rng), recipe.updates))
+        batches = islice(problem.batches(rng), recipe.updates)
+        stages = 1 if problem.method.plain else 20
+        for stage in range(stages):  # a falling rate lets the weights settle
+            trainer.optimizer.lr = recipe.lr * (1 - stage / stages)
+            trainer.fit(islice(batches, ceil(recipe.updates / stages)))
         blocks = np.array_split(problem.asked, ceil(len(problem.asked) / 2048))
         with no_grad():
             runs.append(

@@ -72,7 +72,7 @@ def begin(
     seed: int = 0,
 ) -> Run:
     """A new model for this text. A short text gets a smaller batch, and shorter stretches."""
-    training, _ = _split(text)
+    training, _ = split(text)
     steps = min(steps, len(training) - 1)
     batch = min(batch, (len(training) - 1) // max(steps, 1))
     (rng,) = generators(seed, 1)
@@ -103,13 +103,13 @@ def learn(
 
     By default a short text gets fewer updates than the recipe's, or it would be learned by heart.
     """
-    training, held_out = map(run.model.encode, _split(text))
+    training, held_out = map(run.model.encode, split(text))
     if len(training) <= run.batch * run.steps:
         raise ValueError(
             f"this model learns from {run.batch * run.steps:,} characters at a time, and the text "
             "is shorter than that. Resume on a longer one."
         )
-    inputs, targets = _stretches(training, run.batch, run.steps)
+    inputs, targets = stretches(training, run.batch, run.steps)
     if updates is None:
         updates = min(run.recipe.updates, max(100, 20 * len(inputs)))
     check_range("updates", updates, 1, 100_000_000)
@@ -142,14 +142,15 @@ def learn(
     )
 
 
-def _split(text: str) -> tuple[str, str]:
+def split(text: str) -> tuple[str, str]:
+    """The part to train on, and the last tenth, which is held out."""
     if len(text) < SHORTEST:
         raise ValueError(f"the text has {len(text)} characters; learning needs at least {SHORTEST}")
     cut = len(text) - min(len(text) // 10, MOST_HELD_OUT)
     return text[:cut], text[cut:]
 
 
-def _stretches(symbols: Array, batch: int, steps: int) -> tuple[Array, Array]:
+def stretches(symbols: Array, batch: int, steps: int) -> tuple[Array, Array]:
     """Inputs and targets, each (stretches, steps, batch).
 
     The text is cut into `batch` parts that are read side by side, so each stretch goes on where
@@ -169,11 +170,11 @@ def _stretches(symbols: Array, batch: int, steps: int) -> tuple[Array, Array]:
 
 def mean_loss(model: CharacterModel, symbols: Array) -> float:
     """Nats per character over all of `symbols` but the first."""
-    batch = int(np.clip(len(symbols) // 500, 1, 128))  # long parts: each begins with no context
+    batch = int(np.clip(len(symbols) // 500, 1, BATCH))  # long parts: each begins with no context
     state: list[Any] = []
     total = 0.0
     with tg.no_grad():
-        for inputs, targets in zip(*_stretches(symbols, batch, 32), strict=True):
+        for inputs, targets in zip(*stretches(symbols, batch, STEPS), strict=True):
             loss, *state = model.loss(inputs, targets, *state)
             total += loss.item() * np.sum(targets != PADDING)
     return float(total / (len(symbols) - 1))

@@ -25,6 +25,7 @@ class Recipe:
     optimizer: str = "sgd"
     hidden: int = 16
     clip: float = 5.0
+    weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
         check_range("updates", self.updates, 1, 100_000_000)
@@ -50,7 +51,8 @@ class Trainer:
 
     def __init__(self, model: Any, recipe: Recipe) -> None:
         self.model, self.state = model, list[Array]()
-        self.optimizer = optimizer = OPTIMIZERS[recipe.optimizer](model.parameters(), recipe.lr)
+        kind, decay = OPTIMIZERS[recipe.optimizer], recipe.weight_decay
+        self.optimizer = optimizer = kind(model.parameters(), recipe.lr, weight_decay=decay)
         self._unused_optimizer = optimizer.state_dict()
         clip = recipe.clip
 

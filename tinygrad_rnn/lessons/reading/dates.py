@@ -11,7 +11,10 @@ from tinygrad_rnn.engine.graph import Array
 
 SECOND, DAY = np.timedelta64(1, "s"), 86_400
 CLOCK = r"(?i)\d\d?(?::\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?|\.\d\d\.00)"
-COMPACT_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"  # 20240131
+# Dates that also read as numbers: 20240131 and 01.2024.
+COMPACT_DATE = (
+    r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])|(?:0\d|1[0-2])\.(?:19|20)\d\d"
+)
 YEAR = r"(?<!\d)([12]\d{3})(?!\d)"
 
 
@@ -23,10 +26,11 @@ def date_readings(cells: pd.Series) -> list[Array]:
         warnings.simplefilter("ignore")  # pandas warns of the ambiguity that is settled below
         orders = [False] if example[:4].isdigit() else [False, True]
         formats = [guess_datetime_format(example, dayfirst=order) for order in orders]
-        strict = [_seconds(cells, format=f) for f in {*formats, "%b-%y", "%b %y"} if f]
+        strict = [_seconds(cells, format=f) for f in {*formats, "%b-%y", "%b %y", "%m.%Y"} if f]
         fewest = min(np.isnan(reading).sum() for reading in strict)
         if fewest > np.sum(cells == ""):  # several spellings, or one that pandas cannot name
             loose = [_seconds(cells, format="mixed", dayfirst=order) for order in orders]
+            loose += [_seconds(cells, format=f) for f in ("%y-%m-%d", "%y/%m/%d")]
             if (unread := min(np.isnan(reading).sum() for reading in loose)) < fewest:
                 strict, fewest = loose, unread
     return [reading for reading in strict if np.isnan(reading).sum() == fewest]

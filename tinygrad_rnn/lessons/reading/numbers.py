@@ -56,7 +56,7 @@ def counts_time(values: Array) -> bool:
     steps = np.diff(values[np.isfinite(values)])
     if len(steps) < 2 or not steps.any() or steps.min() < 0 < steps.max():
         return False
-    if np.isin(np.abs(steps), (0, 1)).all() and np.nanmin(values) >= 1000:
+    if np.nanmin(values) >= 1500 and np.nanmax(values) <= 2200 and np.all(steps % 1 == 0):
         return True
     usual = np.median(steps)
     return bool(steps.all() and np.mean(np.abs(steps / usual - 1) < 0.05) > 0.7)

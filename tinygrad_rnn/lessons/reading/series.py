@@ -20,6 +20,8 @@ from tinygrad_rnn.lessons.reading.table import Table, parse_table
 from tinygrad_rnn.lessons.reading.text import read_text
 from tinygrad_rnn.lessons.tasks import Series
 
+HOURS = {"year": 12 * 31 * 24, "month": 31 * 24, "day": 24, "hour": 1}  # enough to order rows by
+
 
 def read_series(
     path: FilePath,
@@ -88,9 +90,16 @@ def _find(table: Table, name: str) -> int:
     return found[0]
 
 
+def _calendar_columns(table: Table) -> dict[str, int]:
+    """The columns of numbers that are called year, month, day or hour."""
+    named = {table.name(column).casefold(): column for column in table.columns("number")}
+    return {unit: named[unit] for unit in HOURS if unit in named}
+
+
 def _only_column(table: Table) -> int:
     numeric = table.columns("number")
-    readings = [c for c in numeric if not counts_time(best_numbers(table.body[c]))] or numeric[-1:]
+    others = [c for c in numeric if c not in _calendar_columns(table).values()]
+    readings = [c for c in others if not counts_time(best_numbers(table.body[c]))] or numeric[-1:]
     if len(readings) > 1:
         raise ValueError(
             f"several columns hold numbers: {_listed(table, readings)}. Choose one with --column, "
@@ -115,10 +124,15 @@ def _values(table: Table, column: int, missing: list[str], decimal: str | None) 
 def _times(table: Table, chosen: int) -> tuple[pd.Series | None, Array]:
     """Each row's time as it is written, and as a number; None if no column tells the time."""
     body = table.body
-    hours = [c for c in table.columns("number") if table.name(c).casefold() in ("hour", "hr")]
-    clocks = [body[c] for c in table.columns("clock") + hours if c != chosen]
-    if dated := table.columns("date"):
-        return _dates(body[dated[0]], clocks[0] if clocks else None)
+    units = {unit: c for unit, c in _calendar_columns(table).items() if c != chosen}
+    clocks = [body[c] for c in table.columns("clock")]
+    clocks += [body[units["hour"]]] if "hour" in units else []
+    if dated := [body[c] for c in table.columns("date")]:
+        return _dates(max(dated, key=pd.Series.nunique), clocks[0] if clocks else None)
+    if "year" in units:
+        hours = np.sum([HOURS[unit] * best_numbers(body[c]) for unit, c in units.items()], axis=0)
+        if np.isfinite(hours).all():
+            return body[units["year"]], hours
     counters = [(body[c], best_numbers(body[c])) for c in table.columns("number") if c != chosen]
     for c in table.columns("text"):  # 1980M01, or months in another language
         counters.append((body[c], body[c].str.extract(dates.YEAR)[0].to_numpy(float)))

@@ -58,13 +58,13 @@ def parse_table(text: str, decimal: str | None, missing: list[str]) -> Table:
 
 def _split(text: str, separator: str, rows: int | None = None) -> pd.DataFrame:
     """The rows that are not empty."""
-    lines = text.split("\n")[:rows]
+    lines = text.split("\n", rows or -1)[:rows]
     width = 1 + max(line.count(separator) for line in lines)
     if width * len(lines) > MAX_CELLS:
         raise ValueError(f"it has more than {MAX_CELLS:,} cells, the limit. Use fewer columns.")
     try:
         cells = pd.read_csv(
-            io.StringIO(f"{separator * (width - 1)}-\n{text}"),  # a row of full width leads
+            io.StringIO(f"{separator.join('-' * width)}\n{text}"),  # a row of full width leads
             sep=separator,
             header=None,
             dtype=str,
@@ -82,30 +82,29 @@ def _split(text: str, separator: str, rows: int | None = None) -> pd.DataFrame:
 
 
 def _separator(text: str, decimal: str | None) -> str:
-    """Commas also stand inside numbers, so they separate only when nothing else does."""
-    splits = {separator: _split(text, separator, 5 * SAMPLE) for separator in "\t;|,"}
+    """Commas and spaces also stand inside numbers, so they separate only if nothing else does."""
+    splits = {separator: _split(text, separator, 5 * SAMPLE) for separator in "\t;|, "}
     numeric = {
         separator: np.any([are_numbers(cells[column]) for column in cells], axis=0).sum()
         for separator, cells in splits.items()
     }
-    fitting = [separator for separator in splits if 2 * numeric[separator] >= max(numeric.values())]
-    several = [
-        s for s in fitting if len(splits[s]) and _mostly(splits[s].iloc[:, 1:].ne("").any(axis=1))
-    ]
-    if fitting[0] == "," or several != [","]:
-        return (several or fitting)[0]
+    fitting = [s for s in splits if 2 * numeric[s] >= max(numeric.values())]
+    several = [s for s in fitting if _mostly(splits[s].iloc[:, 1:].ne("").any(axis=1))]
+    best = (several or fitting)[0]
+    if best == fitting[0] or best not in ", ":
+        return best
     # Every line reads as one number and as two: 20,7 is one, but 1980,10 is a year and a value.
-    first, second = splits[","][0], splits[","][1]
+    first, second = splits[best][0], splits[best][1]
     numbered = are_numbers(first)
-    header = second.iloc[: numbered.argmax()]
-    two = second[numbered].ne("").all() and (
-        header.tail(1).ne("").any() or counts_time(best_numbers(first)) or decimal == "."
-    )
-    return "," if two and decimal != "," else fitting[0]
+    header = splits[best][: numbered.argmax()].tail(1)
+    names = header[[0, 1]].to_numpy().ravel()  # "Hour,Load" is two names, "Load, kW" is one
+    two_names = len(names) and all(names) and ",".join(names) in text.replace('"', "")
+    two = two_names or counts_time(best_numbers(first)) or (best, decimal) == (",", ".")
+    return best if two and second[numbered].ne("").all() and decimal != best else fitting[0]
 
 
 def _mostly(flags: Array | pd.Series) -> bool:
-    return bool(np.mean(flags) > 0.5)
+    return bool(2 * flags.sum() > len(flags))
 
 
 def _blank(cells: pd.Series, missing: list[str]) -> Array:
@@ -137,7 +136,7 @@ def _data_rows(cells: pd.DataFrame, kinds: dict[int, str], missing: list[str]) -
             are_numbers(c) | (_blank(c, missing) & c.ne("") & ~c.str.startswith("# "))
             for c in numeric
         ]
-        fits = (read[0] | numeric[0].eq("")) & np.any(read, axis=0)
+        fits = read[0] | (numeric[0].eq("") & np.any(read, axis=0) & (ends.index > 1))
     totals = [
         ends[column].str.fullmatch(r"(?i)(grand )?(totals?|sum|average):?") for column in ends
     ]
