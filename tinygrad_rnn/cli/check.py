@@ -1,5 +1,8 @@
 """`tinygrad-rnn check`: property tests of the built-in ops and cells, or of a user's own."""
 
+from collections.abc import Callable
+from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import typer
@@ -38,37 +41,51 @@ def command(
         verbosity=hypothesis.Verbosity.quiet,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    table = Table("op or cell", *[f"order {k + 1}" for k in range(order)], box=None)
+    table = Table("op or cell", "cases", *[f"order {k + 1}" for k in range(order)], box=None)
     console, notes, failed = Console(highlight=False), [], False
-    for name, cases in _rows(target, signature, domain).items():
-        row = [Text(name)]
-        for level in range(1, order + 1):
-            try:
-                with console.status(Text(f"{name}, order {level}")):
-                    count = check_cases(cases, order=level, settings=settings, seed=seed)
-                row.append(Text(f"ok, {count} cases", "green"))
-                continue
-            except NothingChecked:
-                raise
-            except GradientError as error:
-                row.append(Text("WRONG", "bold red"))
-                notes.append(f"{name}: {error}")
-                failed = True
-            except Exception as error:
-                if level == 1 or not isinstance(error, TypeError):
-                    raise ValueError(
-                        f"{name} raised {type(error).__name__}: {printable(error, 400)}. If it "
-                        "needs certain shapes or values, give --signature or --domain."
-                    ) from error
-                row.append(Text("not available"))  # a rule in plain NumPy is no fault
-                notes.append(f"{name}: {printable(error, 400)}")
-            break
-        table.add_row(*row)
+    with TemporaryDirectory() as cache:
+        hypothesis.configuration.set_hypothesis_home_dir(cache)  # and not the user's folder
+        try:
+            for name, cases in _rows(target, signature, domain).items():
+                check = partial(check_cases, cases, settings=settings, seed=seed)
+                with console.status(Text(name)):
+                    count, passed, error = _highest_order(name, check, order)
+                marks = [Text("ok", "green")] * passed
+                if isinstance(error, GradientError):
+                    marks.append(Text("WRONG", "bold red"))
+                    notes.append(f"{name}: {error}")
+                    failed = True
+                elif error:  # a rule in plain NumPy has no derivative, and that is no fault
+                    marks.append(Text("not available"))
+                    notes.append(f"{name}: {printable(error, 400)}")
+                table.add_row(Text(name), str(count or ""), *marks)
+        finally:
+            hypothesis.configuration.set_hypothesis_home_dir(None)
     console.print(table)
     for note in notes:
         print(f"\n{note}")
     if failed:
         raise typer.Exit(1)
+
+
+def _highest_order(
+    name: str, check: Callable[..., int], order: int
+) -> tuple[int, int, Exception | None]:
+    """How many cases passed, up to which order, and what stopped the next one."""
+    problem = None
+    for level in range(order, 0, -1):  # each order includes the ones below it
+        try:
+            return check(order=level), level, problem
+        except NothingChecked:
+            raise
+        except Exception as error:
+            problem = error
+    if not isinstance(problem, GradientError):
+        raise ValueError(
+            f"{name} raised {type(problem).__name__}: {printable(problem, 400).rstrip('.')}. If it "
+            "needs certain shapes or values, give --signature or --domain."
+        ) from problem
+    return 0, 0, problem
 
 
 def _rows(

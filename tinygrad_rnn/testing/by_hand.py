@@ -9,7 +9,7 @@ import numpy as np
 from tinygrad_rnn.engine.graph import Array, value_of
 from tinygrad_rnn.engine.trees import leaves, map_leaves
 from tinygrad_rnn.testing.comparison import Claim, Mismatch, Verdict, compare
-from tinygrad_rnn.testing.diagnosis import Part, diagnose, flatten, printable, unflatten
+from tinygrad_rnn.testing.diagnosis import Part, flatten, hint, locate, printable, unflatten
 from tinygrad_rnn.testing.results import GradientError, NothingChecked, Report
 from tinygrad_rnn.testing.subject import is_float, nan_outside_domain
 
@@ -47,8 +47,8 @@ def check_by_hand(
         title = f"the gradient is wrong for argument {position} ({label})"
         shape = np.shape(given[number])
         if shape != array.shape:
-            hint = " It is transposed." * (shape[::-1] == array.shape)
-            message = f"{title}: its shape is {shape}, and should be {array.shape}.{hint}"
+            slip = " It is transposed." * (shape[::-1] == array.shape)
+            message = f"{title}: its shape is {shape}, and should be {array.shape}.{slip}"
             raise GradientError(message, None, position)
         function = nan_outside_domain(lambda x: _flat(f(*at(x))), y)
         claim = Claim(array.ravel(), y, function, lambda x, u: _flat(claimed(at(x), u)[number]))
@@ -57,9 +57,10 @@ def check_by_hand(
             claim.epsilon = float(np.finfo(np.float32).eps)
         verdict = compare(claim, rng)
         if isinstance(verdict, Mismatch):
-            _, lines, hint = diagnose(claim, verdict, [Part(label, shape)], outputs, "yours gives")
-            lines += [f"  hint: {hint}"] if hint else []
-            raise GradientError("\n".join([title, *lines]), None, position)
+            parts = [Part(label, shape)]
+            _, lines = locate(claim, verdict, parts, outputs, "yours gives")
+            message = "\n".join([title, *lines, *hint(claim, verdict, parts)])
+            raise GradientError(message, None, position)
         return verdict
 
     report, given = Report(), claimed(_replaced(inputs, None, None), np.ones(y.size))

@@ -52,9 +52,8 @@ def _steering(condition: str) -> Cases:
 @st.composite
 def _reduction(draw: st.DrawFn, op: str, *, keepdims: bool = True) -> Case:
     shape = draw(_shapes())
-    axes: list[Any] = [st.none(), hnp.valid_tuple_axes(len(shape))]
-    axis = draw(st.one_of(*[_axis(len(shape))] * bool(shape), *axes))
-    if op in ("max", "min"):  # nothing has no largest element
+    axis: Any = draw(_axis(len(shape) or 1) | st.none() | hnp.valid_tuple_axes(len(shape)))
+    if op in ("max", "min") and shape:  # nothing has no largest element
         reduced = np.zeros(len(shape), bool)
         reduced[slice(None) if axis is None else np.array(axis, int)] = True
         shape = tuple(max(n, 1) if gone else n for n, gone in zip(shape, reduced, strict=True))
@@ -63,7 +62,7 @@ def _reduction(draw: st.DrawFn, op: str, *, keepdims: bool = True) -> Case:
 
 
 def _axis(ndim: int) -> st.SearchStrategy[int]:
-    return st.integers(-ndim, max(ndim - 1, 0))
+    return st.integers(-ndim, ndim - 1)
 
 
 @st.composite

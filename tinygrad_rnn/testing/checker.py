@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from tinygrad_rnn.engine import modes
+from tinygrad_rnn.engine.graph import history
 from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.engine.trees import leaves, map_leaves
 from tinygrad_rnn.testing.by_hand import check_by_hand, input_labels
 from tinygrad_rnn.testing.comparison import Mismatch, Verdict, compare
-from tinygrad_rnn.testing.diagnosis import Part, diagnose, printable
+from tinygrad_rnn.testing.diagnosis import Part, hint, locate, printable, row
 from tinygrad_rnn.testing.reach import Cut, Reach, borrowed, with_same_draws
 from tinygrad_rnn.testing.results import GradientError, NothingChecked, Report
 from tinygrad_rnn.testing.rules import check_rules, where, worth_checking
@@ -81,7 +82,7 @@ def _as_variable(x: Any) -> Any:
 def _check(
     subject: Subject, order: int, names: Names, cuts: list[Cut], rng: np.random.Generator
 ) -> Report:
-    report, forward = Report(), subject
+    report, forward = Report(cuts=[_describe(cut, names) for cut in cuts]), subject
     nodes = list(worth_checking(subject.nodes))
     for node in nodes:
         if check_rules(node, 1, rng):
@@ -103,8 +104,8 @@ def _check(
 
     for level in range(2, order + 1):
         subject = subject.derivative(rng)
-        for node in worth_checking(subject.nodes[len(forward.nodes) :]):  # what the rules used
-            check_rules(node, 1, rng)
+        for node in worth_checking(subject.nodes[len(forward.nodes) :]):
+            check_rules(node, 1, rng, in_rule=True)
         for node in nodes:
             check_rules(node, level, rng)
         _check_whole(subject, level, names, cuts, rng)
@@ -112,8 +113,8 @@ def _check(
     measurable = np.isfinite(forward.output._value).any()
     if not measurable or not (report.ops or report.checked):
         raise NothingChecked(
-            "nothing could be checked: at these inputs f is empty, not finite, or too rough for "
-            "finite differences. Try other values."
+            "nothing could be checked: at these inputs f is empty, not finite, or too rough or "
+            "too small for finite differences. Try other values."
         )
     return report
 
@@ -130,19 +131,26 @@ def _check_whole(
             continue
         known = [names.get(x, ("upstream", "upstream")) for x in group]
         parts = [Part(label, x.shape) for x, (_, label) in zip(group, known, strict=True)]
-        part, details, hint = diagnose(claim, verdict, parts, subject.outputs, "backward gives")
+        part, lines = locate(claim, verdict, parts, subject.outputs, "backward gives")
+        step = None
+        if np.isnan(verdict.claimed):
+            lines += hint(claim, verdict, parts)
+        elif cut := next((c for c in cuts if group[part] in set(history(c.tensor))), None):
+            more = f", one of {len(cuts)} cuts" * (len(cuts) > 1)
+            lines += [row("hint", f"the graph is cut by {_describe(cut, names)}{more}.")]
+            step = cut.tensor.step
+        else:
+            lines += [row("hint", "the graph is cut, as by .item(), or a rule mishandles a tie.")]
         argument, label = known[part]
         at_order = f" at order {order}" * (order > 1)
-        lines = [f"the gradient of {label} is wrong{at_order}, though each op's rule is right"]
-        step = None
-        if not np.isnan(verdict.claimed):
-            hint = "the graph is cut: a value left it by .data, .item(), detach() or no_grad()."
-            if cuts:
-                tensor, how = cuts[0]
-                made = f"the result of {tensor.op.name}" if tensor.op else "a leaf"
-                what = f"{made} ({where(tensor)})" if where(tensor) else made
-                what = names[tensor][1] if tensor in names else what
-                more = f", and in {len(cuts) - 1} more place(s)" * (len(cuts) > 1)
-                hint, step = f"the graph is cut by {how} on {what}{more}.", tensor.step
-        raise GradientError("\n".join([*lines, *details, f"  hint: {hint}"]), None, argument, step)
+        title = f"the gradient of {label} is wrong{at_order}, though each op's rule is right"
+        raise GradientError("\n".join([title, *lines]), None, argument, step)
     return verdicts
+
+
+def _describe(cut: Cut, names: Names) -> str:
+    tensor, how = cut
+    if tensor in names:
+        return f"{how} on {names[tensor][1]}"
+    made = f"the result of {tensor.op.name}" if tensor.op else "a leaf"
+    return f"{how} on {made}" + f" ({where(tensor)})" * bool(where(tensor))

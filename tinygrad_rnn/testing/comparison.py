@@ -117,13 +117,21 @@ def _compare_with_care(
     found = claim.slopes(x, direction)
     if not direction.any() or not found.trusted.any():
         return Verdict.UNKNOWN
-    slope, error = (np.where(found.trusted, part, 0) for part in found)
-    upstream = np.where(found.trusted, weights / (abs(slope) + 1e5 * error), 0)
-    claimed, measured = along(claim.gradient(x, upstream), direction), float(upstream @ slope)
-    difference, spread = abs(claimed - measured), norm(upstream * slope)
-    if not np.isfinite(difference):
+    slope, own_error, _ = (np.where(found.trusted, part, 0) for part in found)
+    error = own_error + claim.epsilon  # a rule rounds too: 1 − σ(40) is 0
+    weights = np.where(found.trusted, weights / (abs(slope) + 1e5 * error), 0)
+    # With random signs, errors add up as a root of squares. With the slopes' own signs they add
+    # up in full, and so does a small constant factor, which chance could otherwise cancel.
+    for upstream, power in ((weights, 2), (np.copysign(weights, slope), 1)):
+        claimed, measured = along(claim.gradient(x, upstream), direction), float(upstream @ slope)
+        difference, spread = abs(claimed - measured), norm(upstream * slope, power)
+        if not np.isfinite(difference):
+            return Verdict.UNKNOWN
+        if difference > SAFETY * norm(upstream * error, power) + PRECISION * spread:
+            mismatch = Mismatch(x, upstream, direction, claimed, measured)
+            return Verdict.UNKNOWN if claim.excuses(mismatch) else mismatch
+    if difference <= 1e-2 * spread:
+        return Verdict.RIGHT
+    if norm(upstream * own_error, 1) < 1e-3 * spread:  # they differ, by less than a rule may round
         return Verdict.UNKNOWN
-    if difference > SAFETY * norm(upstream * error) + PRECISION * spread:
-        mismatch = Mismatch(x, upstream, direction, claimed, measured)
-        return Verdict.UNKNOWN if claim.excuses(mismatch) else mismatch
-    return Verdict.RIGHT if difference <= 1e-2 * spread or claimed == 0 else Verdict.FLAT
+    return Verdict.FLAT if claimed else Verdict.RIGHT

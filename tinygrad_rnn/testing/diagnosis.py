@@ -8,6 +8,7 @@ import numpy as np
 
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.testing.comparison import PRECISION, SAFETY, Claim, Mismatch, along, random_signs
+from tinygrad_rnn.testing.differences import central_difference
 
 Gradient = Callable[[Array, Array], Array]
 
@@ -17,12 +18,6 @@ class Part(NamedTuple):
 
     label: str
     shape: tuple[int, ...]
-
-
-class Finding(NamedTuple):
-    part: int  # the input that holds the wrong element
-    lines: list[str]
-    hint: str | None
 
 
 def flatten(arrays: Sequence[Array]) -> Array:
@@ -38,20 +33,16 @@ def unflatten(flat: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     return arrays
 
 
-def diagnose(
-    claim: Claim,
-    mismatch: Mismatch,
-    inputs: Sequence[Part],
-    outputs: Sequence[Part],
-    source: str,
-    repairs: Mapping[str, Gradient] = {},
-) -> Finding:
-    """`source` is who made the claim. `repairs` are other gradients to try, each under its hint."""
+def locate(
+    claim: Claim, mismatch: Mismatch, inputs: Sequence[Part], outputs: Sequence[Part], source: str
+) -> tuple[int, list[str]]:
+    """Which input holds a wrong element, and lines that show it. `source` made the claim."""
     x = mismatch.x
     i = _worst_input(claim, mismatch)
     scale = abs(mismatch.direction[i])
     found = claim.slopes(x, scale * _unit(x.size, i))
-    column, error = (np.where(found.trusted, part / scale, 0) for part in found)
+    usable = found.trusted if found.trusted.any() else np.isfinite(found.value)
+    column, error, _ = (np.where(usable, part / scale, 0) for part in found)
 
     def excess(upstream: Array) -> float:
         claimed, measured = claim.gradient(x, upstream)[i], upstream @ column
@@ -59,7 +50,7 @@ def diagnose(
         return float(np.nan_to_num(abs(claimed - measured) - allowed, nan=np.inf))
 
     # One entry of the Jacobian is the easiest to read, if a single entry shows the fault.
-    upstream = mismatch.upstream * found.trusted
+    upstream = mismatch.upstream * usable
     j = int(abs(upstream * column).argmax())
     if excess(_unit(column.size, j)) <= 0:
         j = _bisect(np.arange(column.size), lambda some: excess(_only(upstream, some)))
@@ -71,33 +62,39 @@ def diagnose(
         (f"the gradient of {element}, for a random upstream gradient", upstream),
     ]
     what, upstream = next((r for r in readings if excess(r[1]) > 0), readings[-1])
-    measured = f"{upstream @ column: .8g}" if found.trusted.any() else " a kink with finite slopes"
     where = f"{element} = {x[i]:.8g}" + ", moved just off a kink" * (x is not claim.x)
-    lines = [
-        f"  element:            {what}",
-        f"  at:                 {where}",
-        f"  {source + ':':19}{claim.gradient(x, upstream)[i]: .8g}",
-        f"  finite differences:{measured}",
+    return part, [
+        row("element", what),
+        row("at", where),
+        row(source, f"{claim.gradient(x, upstream)[i]:.8g}"),
+        row("finite differences", f"{upstream @ column:.8g}"),
     ]
-    return Finding(part, lines, _hint(claim, mismatch, inputs, repairs))
+
+
+def row(heading: str, text: str) -> str:
+    return f"  {heading + ':':20}{text}"
 
 
 def _worst_input(claim: Claim, mismatch: Mismatch) -> int:
-    moved = np.flatnonzero(mismatch.direction)
-    if np.isnan(mismatch.claimed):
+    x, upstream, direction, claimed, _ = mismatch
+    moved = np.flatnonzero(direction)
+    if np.isnan(claimed):
         return int(moved[0])
-    gradient = claim.gradient(mismatch.x, mismatch.upstream)
 
-    def difference(some: Array) -> float:
-        claimed, measured = _both(claim, mismatch, gradient, _only(mismatch.direction, some))
-        return abs(claimed - measured)
+    def difference(upstream: Array, gradient: Array, direction: Array, step: float) -> float:
+        measured = along(central_difference(claim.function, x, direction, step), upstream)
+        return float(np.nan_to_num(abs(along(gradient, direction) - measured)))
 
-    return _bisect(moved, difference)
-
-
-def _both(claim: Claim, at: Mismatch, gradient: Array, direction: Array) -> tuple[float, float]:
-    """uᵀJ v as claimed and as measured."""
-    return along(gradient, direction), along(claim.slopes(at.x, direction).value, at.upstream)
+    # Keep to outputs that share their best step, and each probe takes two calls, not a ladder.
+    steps = claim.slopes(x, direction).step
+    shares = {step: upstream * (steps == step) for step in np.unique(steps[upstream != 0])}
+    step = max(
+        shares, key=lambda h: difference(shares[h], claim.gradient(x, shares[h]), direction, h)
+    )
+    gradient = claim.gradient(x, shares[step])
+    return _bisect(
+        moved, lambda some: difference(shares[step], gradient, _only(direction, some), step)
+    )
 
 
 def _bisect(indices: Array, badness: Callable[[Array], float]) -> int:
@@ -107,7 +104,15 @@ def _bisect(indices: Array, badness: Callable[[Array], float]) -> int:
     return int(indices[0])
 
 
-def _hint(
+def hint(
+    claim: Claim, mismatch: Mismatch, inputs: Sequence[Part], repairs: Mapping[str, Gradient] = {}
+) -> list[str]:
+    """A line on the likely slip, if its pattern is plain. `repairs` are more patterns to try."""
+    slip = _slip(claim, mismatch, inputs, repairs)
+    return [row("hint", slip)] if slip else []
+
+
+def _slip(
     claim: Claim, mismatch: Mismatch, inputs: Sequence[Part], repairs: Mapping[str, Gradient]
 ) -> str | None:
     x, upstream = mismatch.x, mismatch.upstream
@@ -120,8 +125,12 @@ def _hint(
         return "the upstream gradient is ignored. Multiply by it: that is the chain rule."
 
     rng = np.random.default_rng(0)
-    directions = np.array([mismatch.direction * random_signs(x.size, rng) for _ in range(3)])
-    claimed, measured = np.transpose([_both(claim, mismatch, gradient, v) for v in directions])
+    others = [mismatch.direction * random_signs(x.size, rng) for _ in range(2)]
+    directions = np.array([mismatch.direction, *others])
+    claimed = np.array([along(gradient, v) for v in directions])
+    measured = np.array(
+        [mismatch.measured, *[along(claim.slopes(x, v).value, upstream) for v in others]]
+    )
 
     def fits(values: Array) -> bool:
         return bool(abs(values - measured).max() < 1e-3 * abs(claimed - measured).max())
@@ -132,9 +141,9 @@ def _hint(
     square = len(inputs) == 1 and len(shape) > 1 and shape[-1] == shape[-2]
     if square and fits(directions @ gradient.reshape(shape).mT.ravel()):
         return "the gradient is transposed."
-    for hint, repaired in repairs.items():
+    for slip, repaired in repairs.items():
         if fits(directions @ repaired(x, upstream)):
-            return hint
+            return slip
     factor = claimed @ measured / (measured @ measured)
     if x.size > 1 and fits(claimed / factor):  # a single number is always off by some factor
         return f"every element is off by a constant factor: it is {factor:.6g} times the true one."

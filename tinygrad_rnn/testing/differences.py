@@ -23,6 +23,7 @@ class Slopes(NamedTuple):
 
     value: Array
     error: Array
+    step: Array
 
     @property
     def trusted(self) -> Array:
@@ -30,10 +31,21 @@ class Slopes(NamedTuple):
         return np.isfinite(self.error) & (self.error <= 1e-3 * abs(self.value) + 1e-8)
 
 
+def central_difference(f: Function, x: Array, direction: Array, step: float) -> Array:
+    return np.asarray((f(x + step * direction) - f(x - step * direction)) / (2 * step))
+
+
 def slopes(f: Function, x: Array, y: Array, direction: Array, epsilon: float) -> Slopes:
     """The slopes of y = f(x). `epsilon` is the precision of the floats that `f` computes in."""
     up = np.array([f(x + step * direction) for step in STEPS]) - y
     down = np.array([f(x - step * direction) for step in STEPS]) - y
+    blocks = [slice(i, i + 2000) for i in range(0, y.size, 2000)]  # to stay in the cache
+    found = [_best_steps(up[:, block], down[:, block], y[block], epsilon) for block in blocks]
+    return Slopes(*np.concatenate(found, axis=1))
+
+
+def _best_steps(up: Array, down: Array, y: Array, epsilon: float) -> Slopes:
+    """`up` and `down` hold how far each output moved, with a row for each step."""
     h = STEPS[:, None]
     central = (up - down) / (2 * h)
     # The right slope minus the left one. On a curve it shrinks with the step; at a kink it stays.
@@ -44,14 +56,13 @@ def slopes(f: Function, x: Array, y: Array, direction: Array, epsilon: float) ->
     # Rounding adds the same noise to f at every step, so each shorter step is a sample of it.
     noise = np.maximum.accumulate((wobble * h)[::-1])[::-1]
     noise += epsilon * (abs(y) + abs(central) + unmoved)
-    # A rule rounds too: 1 − σ(40) is 0. So no slope is known to better than epsilon.
-    error = np.where(np.isfinite(noise), noise / h + epsilon, np.inf)[:-2]
+    error = np.where(np.isfinite(noise), noise / h, np.inf)[:-2]
     central = central[:-2]  # the last steps have too few samples of the noise
 
     best = error.argmin(axis=0), np.arange(y.size)
     # Steps that each look settled may still disagree, as on (x + 10¹¹) − 10¹¹ + x.
     conflict = np.where(error < 0.1 * abs(central), abs(central - central[best]) - 3 * error, 0)
-    return Slopes(central[best], np.maximum(error[best], conflict.max(axis=0)))
+    return Slopes(central[best], np.maximum(error[best], conflict.max(axis=0)), h[best[0], 0])
 
 
 def has_finite_slopes(f: Function, x: Array, y: Array, direction: Array) -> bool:

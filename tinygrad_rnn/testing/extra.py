@@ -2,6 +2,7 @@
 
 try:
     import hypothesis
+    import hypothesis.configuration
     from hypothesis import strategies as st
     from hypothesis.extra import numpy as hnp
 except ImportError as error:

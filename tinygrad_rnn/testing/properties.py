@@ -74,8 +74,11 @@ def check_cases(
     options += [f"gradient={name_of(gradient, 'gradient')}"] * (gradient is not None)
     checked, reason = 0, ""
 
-    # A check makes many calls of f, so how long it takes says nothing about f.
-    @hypothesis.settings(settings, deadline=None, report_multiple_bugs=False)
+    # A check makes many calls of f, so how long it takes says nothing about f. And the error
+    # already says more than the slow explain phase would.
+    phases = set((settings or hypothesis.settings()).phases) - {hypothesis.Phase.explain}
+
+    @hypothesis.settings(settings, deadline=None, report_multiple_bugs=False, phases=phases)
     @hypothesis.given(cases)
     def gradients_are_right(case: Case) -> None:
         nonlocal checked, reason

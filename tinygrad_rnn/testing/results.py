@@ -36,11 +36,13 @@ class Report:
     ops: int = 0  # recorded ops whose rules were checked on their own
     checked: list[str] = field(default_factory=list)  # inputs and parameters, end to end
     unresolved: list[str] = field(default_factory=list)  # where finite differences told nothing
+    cuts: list[str] = field(default_factory=list)  # of the graph, with no effect that was measured
 
     def __str__(self) -> str:
         parts = [f"{self.ops} op{'s' * (self.ops != 1)} checked one by one"] * bool(self.ops)
         parts += [f"end to end: {_some(self.checked)}"] * bool(self.checked)
         parts += [f"could not measure: {_some(self.unresolved)}"] * bool(self.unresolved)
+        parts += [f"no effect seen from {_some(self.cuts)}"] * bool(self.cuts)
         return f"No wrong gradient ({'; '.join(parts)})."
 
 

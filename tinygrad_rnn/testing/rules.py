@@ -12,7 +12,7 @@ from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.ops.shapes import getitem
 from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.testing.comparison import Mismatch, Verdict, compare
-from tinygrad_rnn.testing.diagnosis import Gradient, Part, diagnose, printable
+from tinygrad_rnn.testing.diagnosis import Gradient, Part, hint, locate, printable, row
 from tinygrad_rnn.testing.results import GradientError
 from tinygrad_rnn.testing.subject import Subject
 
@@ -29,8 +29,13 @@ def worth_checking(nodes: Sequence[Tensor]) -> Iterator[Tensor]:
             yield node
 
 
-def check_rules(node: Tensor, order: int, rng: np.random.Generator) -> bool:
-    """Raise if a rule of this op is wrong at that order. Return whether any could be measured."""
+def check_rules(
+    node: Tensor, order: int, rng: np.random.Generator, *, in_rule: bool = False
+) -> bool:
+    """Raise if a rule of this op is wrong at that order. Return whether any could be measured.
+
+    The op is `in_rule` if a backward pass recorded it.
+    """
     subject, arguments = Subject.of_op(node, node.arrays)
     positions = {x: i for i, x in enumerate(arguments) if isinstance(x, Tensor)}
     for _ in range(order - 1):
@@ -41,22 +46,24 @@ def check_rules(node: Tensor, order: int, rng: np.random.Generator) -> bool:
         try:
             verdict = compare(claim, rng)
         except Exception as error:
-            if order > 1:  # such as the engine's refusal of a rule that is not written in ops
+            if order > 1 or in_rule:  # the engine refuses a rule that is not written in ops
                 raise
-            lines = [f"  it raised {type(error).__name__}: {printable(error, 400)}"]
+            lines = [row("it raised", f"{type(error).__name__}: {printable(error, 400)}")]
             raise _blame(node, positions[group[0]], order, lines) from error
         if isinstance(verdict, Mismatch):
             parts = [Part(_label(node, positions.get(x)), x.shape) for x in group]
             outputs = subject.outputs
             if order > 1:
                 outputs = [Part(p.label.replace("output", "gradient"), p.shape) for p in outputs]
-            repairs = _transposes(node, [positions[x] for x in group]) if order == 1 else {}
-            part, lines, hint = diagnose(claim, verdict, parts, outputs, "the rule gives", repairs)
+            part, lines = locate(claim, verdict, parts, outputs, "the rule gives")
             if order > 1:
-                hint = (
-                    "the rule's value is right, but not its slope. Does it use .data or detach()?"
+                lines += [
+                    row("hint", "its value is right, but not its slope. Is something detached?")
+                ]
+            else:
+                lines += hint(
+                    claim, verdict, parts, _transposes(node, [positions[x] for x in group])
                 )
-            lines += [f"  hint: {hint}"] if hint else []
             raise _blame(node, positions.get(group[part]), order, lines)
         measured |= verdict is not Verdict.UNKNOWN
     return measured
@@ -70,8 +77,8 @@ def _transposes(node: Tensor, positions: list[int]) -> dict[str, Gradient]:
             arrays: list[Value] = list(node.arrays)
             arrays[other] = array.mT
             subject, arguments = Subject.of_op(node, arrays)
-            hint = f"{_label(node, other)} is transposed the wrong way. Add a .T, or take one away."
-            repairs[hint] = subject.claim(
+            slip = f"{_label(node, other)} is transposed the wrong way. Add a .T, or take one away."
+            repairs[slip] = subject.claim(
                 [arguments[i] for i in positions], composite=False
             ).gradient
     return repairs
@@ -103,7 +110,7 @@ def _blame(node: Tensor, position: int | None, order: int, details: list[str]) -
         argument = f"argument {position} ({_label(node, position)}{called})"
     at_order = f" at order {order}" * (order > 1)
     lines = [f"the backward rule of {node.op.name} is wrong{at_order} for {argument}"]
-    lines += [f"  computing:          {where(node)}"] if where(node) else []
+    lines += [row("computing", where(node))] if where(node) else []
     if code := getattr(node.op.forward, "__code__", None):
-        lines += [f"  declared at:        {printable(code.co_filename)}:{code.co_firstlineno}"]
+        lines += [row("declared at", f"{printable(code.co_filename)}:{code.co_firstlineno}")]
     return GradientError("\n".join(lines + details), node.op.name, position, node.step)

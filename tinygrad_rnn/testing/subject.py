@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -34,15 +35,15 @@ def _join(*parts: Value) -> Value:
 
 def as_one_output(outputs: Any) -> Tensor:
     """The floats that a function returned, however they were packed."""
-    if isinstance(outputs, Tensor) and outputs.dtype.kind == "f":
-        return outputs
+    if isinstance(outputs, Tensor) and outputs.op and outputs.dtype.kind == "f":
+        return outputs  # not a leaf, whose value would change under us
     floats = [as_tensor(x) for x in leaves(outputs) if is_float(x)]
     return _join(*floats) if floats else Tensor(np.zeros(0))
 
 
 def is_float(x: Any) -> bool:
     if isinstance(x, list):
-        x = np.array(x)
+        return any(map(is_float, x))
     return isinstance(x, float) or getattr(getattr(x, "dtype", None), "kind", None) == "f"
 
 
@@ -92,8 +93,8 @@ class Subject:
 
     def groups(self) -> list[list[Tensor]]:
         """Variables are moved one at a time; a great many of them, in groups."""
-        count = min(len(self.variables), MOST_GROUPS)
-        return [self.variables[start::count] for start in range(count)]
+        size = math.ceil(len(self.variables) / MOST_GROUPS) or 1
+        return [self.variables[i : i + size] for i in range(0, len(self.variables), size)]
 
     def claim(self, group: list[Tensor], *, composite: bool) -> Claim:
         """The claim that the reverse pass gives the gradient of these variables."""
