@@ -99,7 +99,7 @@ def test_a_rule_in_plain_numpy_serves_first_order_and_refuses_the_second():
         return np.sinh(x)
 
     assert_allclose(tg.grad(sinh)(tg.Tensor(1.0)).data, np.cosh(1))
-    with pytest.raises(TypeError, match=r"sinh's rule written in ops.*cosh"):
+    with pytest.raises(TypeError, match=r"rule of sinh works only on plain arrays"):
         tg.grad(tg.grad(sinh))(1.0)
 
 

@@ -5,7 +5,8 @@
     surroundings    notice when something that the function reads has changed
     expansion       rewrite composite ops in basic ones
     products        turn many small matrix products into few large ones
-    numpy_program   the tape as Python text (with `definitions`)
+    numpy_program   the tape as Python statements
+    listing         those statements as a program to read (with `definitions`)
     native/         the tape as instructions for one Numba loop
     replay          run either program, and store what it computed
     api             `jit` and `source`

@@ -13,14 +13,13 @@ import numpy as np
 
 from tinygrad_rnn.compiler.call import Call
 from tinygrad_rnn.compiler.expansion import expand
-from tinygrad_rnn.compiler.numpy_program import standalone
+from tinygrad_rnn.compiler.listing import arrays_in, listing
 from tinygrad_rnn.compiler.replay import Replay, program_builder
 from tinygrad_rnn.compiler.surroundings import Surroundings
 from tinygrad_rnn.compiler.tape import Entry
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.losses import cross_entropy
 from tinygrad_rnn.engine.ops.products import linear
-from tinygrad_rnn.engine.trees import map_leaves
 
 Function = Callable[..., Any]
 MOST_RECORDINGS = 64  # for one function; the one unused for longest goes first
@@ -129,20 +128,25 @@ def source(f: Function, *example_args: Any) -> str:
 
     The Tensors that `f` closes over become globals at the end, with their present values.
     """
-    call = Call(example_args, {}, numbers_vary=True)
-    try:
-        tape, _ = call.record_twice(f)
-    except TypeError:
-        call = Call(example_args, {}, numbers_vary=False)
-        tape, _ = call.record_twice(f)
-
-    def spelled_out(entry: Entry) -> Function | None:
-        return entry.op.forward if entry.op in (linear, cross_entropy) and entry.op else None
-
     declared = inspect.signature(getattr(f, "forward", f)).parameters.values()
     names = [p.name for p in declared if p.kind <= p.POSITIONAL_OR_KEYWORD]
     names += [f"arg{i}" for i in range(len(names), len(example_args))]
-    parameters = dict(zip(names, map_leaves(lambda x: x, call.tree[0]), strict=False))
-    expand(tape, spelled_out)
-    title = getattr(f, "__name__", type(f).__name__)
-    return standalone(tape, "f" if title == "<lambda>" else title, parameters)
+
+    def written(*, numbers_vary: bool) -> str:
+        call = Call(example_args, {}, numbers_vary=numbers_vary)
+        parameters = dict(zip(names, call.tree[0], strict=False))
+        call.names = [name for p, tree in parameters.items() for name, _ in arrays_in(tree, p)]
+        tape, _ = call.record_twice(f)
+        expand(tape, _spelled_out)
+        title = getattr(f, "__name__", type(f).__name__).replace("<lambda>", "f")
+        return listing(tape, title, parameters, call.converted)
+
+    try:
+        return written(numbers_vary=True)
+    except TypeError:  # a number that steers Python code, as in range(n), is written in
+        return written(numbers_vary=False)
+
+
+def _spelled_out(entry: Entry) -> Function | None:
+    """These two read better as their parts."""
+    return entry.op.forward if entry.op and entry.op in (linear, cross_entropy) else None

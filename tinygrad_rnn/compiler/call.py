@@ -26,8 +26,11 @@ class Call:
         self.arrays: list[Array] = []
         self.fixed: list[Any] = []
         self.numbers: list[int] = []  # which arrays stand for plain numbers
+        self.converted: set[int] = set()  # those, and the ones that came as lists
+        self.names: list[str] = []
 
-        def sort(x: Any) -> Any:
+        def sort(given: Any) -> Any:
+            x = given
             if isinstance(x, _NUMBERS) and not isinstance(x, bool) and numbers_vary:
                 self.numbers.append(len(self.arrays))
                 x = np.array(x)
@@ -38,6 +41,7 @@ class Call:
             if not isinstance(x, np.ndarray):
                 self.fixed.append(x)
                 return None
+            self.converted |= {len(self.arrays)} if isinstance(given, (list, *_NUMBERS)) else set()
             self.arrays.append(x)
             return ...
 
@@ -48,6 +52,8 @@ class Call:
 
     def record(self, f: Callable[..., Any]) -> Tape:
         def run(*tensors: Tensor) -> Any:
+            for tensor, name in zip(tensors, self.names, strict=False):
+                tensor.name = name
             varying, fixed = iter(tensors), iter(self.fixed)
             args, options = map_leaves(lambda x: next(varying if x is ... else fixed), self.tree)
             return f(*args, **options)

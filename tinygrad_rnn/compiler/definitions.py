@@ -79,10 +79,12 @@ def expression_of(op: Primitive) -> ast.expr | None:
 def literal(x: Any) -> str | None:
     """Text that evaluates to exactly `x`, if there is any."""
     if isinstance(x, np.ndarray | np.generic):
-        dtype = "" if x.dtype == np.float64 else f", dtype={literal(x.dtype)}"
+        dtype = f", dtype={literal(x.dtype)}"
+        if x.dtype == int and x.ndim == 1 and np.array_equal(x, np.arange(x.size)):
+            return f"np.arange({x.size})"
         if x.ndim and not np.any(x):
-            return f"np.zeros({x.shape}{dtype})"
-        return f"np.array({literal(x.tolist())}{dtype})"
+            return f"np.zeros({x.shape[0] if x.ndim == 1 else x.shape}{dtype * (x.dtype != float)})"
+        return f"np.array({literal(x.tolist())}{dtype * (x.dtype not in (bool, int, float))})"
     if isinstance(x, np.dtype) or (isinstance(x, type) and issubclass(x, np.generic)):
         return f"np.{np.dtype(x).name}"
     if isinstance(x, float) and not np.isfinite(x):

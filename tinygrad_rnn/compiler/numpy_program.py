@@ -1,4 +1,4 @@
-"""The tape as a Python function on NumPy arrays: to read, and to replay without Numba."""
+"""The tape as Python statements on NumPy arrays, which is how it replays without Numba."""
 
 from __future__ import annotations
 
@@ -10,20 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_rnn.compiler.definitions import Definitions, Names, expression_of, literal
+from tinygrad_rnn.compiler.definitions import Names, expression_of, literal
 from tinygrad_rnn.compiler.tape import Entry, Tape, is_built_in
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.ops import elementwise, products, shapes
 from tinygrad_rnn.engine.primitive import Primitive
-from tinygrad_rnn.engine.trees import map_leaves
 
 _LONGEST_INLINED = 60  # characters
-
-
-class _Code(str):
-    """Text that shows as itself inside a printed tuple or dict."""
-
-    __repr__ = str.__str__
 
 
 def _operand(text: str) -> str:
@@ -39,69 +32,57 @@ def _template(op: Primitive) -> str | None:
     return expression and re.sub(rf"(?<![\w.])({names})\b(?!=)", r"{\1}", ast.unparse(expression))
 
 
-class _Body:
+class Body:
     """Writes a tape's statements. A value that is unnamed and read once goes inside its reader."""
 
     def __init__(self, tape: Tape, names: Names, name_for: Callable[[Any, str], str]) -> None:
         self.tape, self.names, self.name_for = tape, names, name_for
         self.text: dict[Entry, str] = {}
-        self.users = tape.users()
+        self.users, self.effects = tape.users(), set(tape.effects)
 
     def statements(self) -> list[tuple[Entry, str]]:
-        effects, lines = set(self.tape.effects), []
-        totals = self._running_totals()
+        lines, totals = [], self._running_totals()
         for entry in self.tape.entries:
             if entry.constant:
-                self.text[entry] = self._constant(entry)
-            if not entry.op:
-                continue
-            first, *more = (
-                self._scatter(entry) if entry.op is shapes.scatter else [self._call(entry)]
-            )
-            users = self.users[entry]
-            nearby = len(users) == 1 and users[0] and users[0].step == entry.step
-            anonymous = not (entry.name or more or entry in effects or entry in totals)
-            if anonymous and (
-                (nearby and len(first) <= _LONGEST_INLINED)
-                or first.endswith(".T")
-                and len(first) < 20
-            ):
-                self.text[entry] = first
-            elif not users:
-                lines.append((entry, first))
-            else:
-                name = self.text[entry] = totals.get(entry) or self._new_name(entry)
-                lines += [
-                    (entry, f"{name} = {first}"),
-                    *((entry, x.replace("@@", name)) for x in more),
-                ]
+                self.text[entry] = self.name_for(entry.example, entry.name or "")
+            elif entry.op is shapes.scatter:
+                self.text[entry] = totals.get(entry) or self._new_name(entry)
+                lines += [(entry, line) for line in self._scatter(entry)]
+            elif entry.op:
+                call = self._call(entry)
+                if entry not in totals and self._goes_inside(entry, call):
+                    self.text[entry] = call
+                elif self.users[entry]:
+                    self.text[entry] = totals.get(entry) or self._new_name(entry)
+                    lines.append((entry, f"{self.text[entry]} = {call}"))
+                else:
+                    lines.append((entry, call))
         return lines
 
+    def _goes_inside(self, entry: Entry, call: str) -> bool:
+        if entry.name or entry in self.effects:
+            return False
+        if entry.op in (shapes.transpose, shapes.getitem) and not any(x.op for x in entry.sources):
+            return len(entry.inputs) == 1  # such as W.T or xs[0]: as short as any name
+        (reader, *others) = self.users[entry]
+        nearby = not others and reader is not None and reader.step == entry.step
+        return nearby and len(call) <= _LONGEST_INLINED
+
     def _new_name(self, entry: Entry) -> str:
-        wish = entry.name or ("delta" if entry.backward else "v")
-        numbered = entry.step is not None and not entry.name in self.shared
-        return self.names.new(f"{wish}{entry.step}" if numbered else wish)
+        step = "" if entry.step is None else entry.step
+        return self.names.new(entry.name or f"{'delta' if entry.backward else 'v'}{step}")
 
     def _running_totals(self) -> dict[Entry, str]:
         """One variable for a gradient that adds up over the steps, as a person would write it."""
-        self.shared = {f"d_{e.name}" for e in self.tape.entries if e.step is None and e.name}
-        self.shared -= {f"d_{e.name}" for e in self.tape.entries if e.step is not None}
         totals: dict[Entry, str] = {}
         for entry in reversed(self.tape.entries):
-            if entry.op is elementwise.add and (entry in totals or (entry.backward and entry.name)):
+            if entry.op is elementwise.add and entry.backward and (entry.name or entry in totals):
                 part = entry.inputs[0]
-                if (
-                    type(part) is Entry
-                    and part.op
-                    and not part.name
-                    and len(self.users[part]) == 1
-                    and part.step != entry.step
-                ):
-                    totals[part] = totals[entry] = totals.get(entry) or self._new_name(entry)
+                if part in entry.sources and part.op and not part.name:
+                    earlier = part.step != entry.step and part.op is not shapes.scatter
+                    if earlier and len(self.users[part]) == 1:
+                        totals[part] = totals[entry] = totals.get(entry) or self._new_name(entry)
         return totals
-
-    def _constant(self, entry: Entry) -> str:
-        return self.name_for(entry.example, entry.name or "constant")
 
     def _value(self, x: Any, wish: str = "setting") -> str:
         if type(x) is Entry:
@@ -118,12 +99,12 @@ class _Body:
         return f"[{', '.join(map(part, shapes.fill(pattern, indices))) or '()'}]"
 
     def _scatter(self, entry: Entry) -> list[str]:
-        lines = [f"np.zeros({entry.shape}, {literal(entry.dtype)})"]
+        name = self.text[entry]
+        lines = [f"{name} = np.zeros({entry.shape}, {literal(entry.dtype)})"]
         for gradient, pattern, indices in shapes.pieces_in(entry.inputs, entry.options["patterns"]):
             index, added = self._index(pattern, indices), self._value(gradient)
-            lines.append(
-                f"np.add.at(@@, np.s_{index}, {added})" if indices else f"@@{index} += {added}"
-            )
+            repeats = f"np.add.at({name}, np.s_{index}, {added})"
+            lines.append(repeats if indices else f"{name}{index} += {added}")
         return lines
 
     def _call(self, entry: Entry) -> str:
@@ -166,7 +147,7 @@ def checked_forward(entry: Entry) -> Callable[..., Any]:
             )
         return result
 
-    return op.forward if is_built_in(op) and op.name != "opaque_rule" else forward
+    return op.forward if is_built_in(op) else forward
 
 
 def runnable(tape: Tape) -> Callable[..., Sequence[Array]]:
@@ -175,11 +156,11 @@ def runnable(tape: Tape) -> Callable[..., Sequence[Array]]:
     namespace: dict[str, Any] = {"np": np}
 
     def name_for(x: Any, wish: str) -> str:
-        name = names.new(wish)
+        name = names.new(wish or "constant")
         namespace[name] = checked_forward(x) if type(x) is Entry else x
         return name
 
-    body = _Body(tape, names, name_for)
+    body = Body(tape, names, name_for)
     inputs = [*tape.arguments, *tape.reads.values()]
     body.text = {entry: names.new("given") for entry in inputs}
     header = f"def {(main := names.new('replay'))}({', '.join(body.text.values())}):"
@@ -187,82 +168,3 @@ def runnable(tape: Tape) -> Callable[..., Sequence[Array]]:
     lines.append(f"return [{', '.join(body.text[entry] for entry in tape.outputs)}]")
     exec("\n    ".join([header, *lines]), namespace)
     return namespace[main]  # type: ignore[no-any-return]
-
-
-def standalone(tape: Tape, title: str, parameters: dict[str, Any]) -> str:
-    """A whole program. `parameters` are the function's, with `...` where an array goes."""
-    names = Names()
-    main = names.new(title)
-    definitions = Definitions(names)
-    body = _Body(
-        tape, names, lambda x, wish: definitions.name_for(x.op if type(x) is Entry else x, wish)
-    )
-    signature = [names.new(name) for name in parameters]
-    lines = []
-    arguments = iter(tape.arguments)
-    for parameter, tree in zip(signature, parameters.values(), strict=True):
-        for path, key in _paths(tree, parameter, parameter):
-            entry = next(arguments)
-            body.text[entry] = parameter if path == parameter else names.new(entry.name or key)
-            lines += [f"{body.text[entry]} = {path}"] * (path != parameter)
-
-    held = {}  # the function's Tensors become globals
-    for (tensor, field), entry in (tape.writes | tape.reads).items():
-        name = held[tensor, field] = names.new((tensor.name or "p") + "_grad" * (field == "grad"))
-        if (tensor, field) in tape.reads:
-            body.text[entry] = name
-            definitions.values.append(f"{name} = {literal(entry.example)}")
-    written = [held[key] for key in tape.writes]
-    lines += [f"global {', '.join(written)}"] * bool(written)
-
-    heading = None
-    for entry, statement in body.statements():
-        if heading != (heading := _heading(entry)):
-            lines += ["", f"# {heading}"]
-        lines.append(ast.unparse(ast.parse(statement)))
-    results = iter(tape.results)
-    returned = map_leaves(
-        lambda x: _Code(body.text[next(results)] if x is ... else literal(x)), tape.result_tree
-    )
-    if written:  # all at once, so that each new value is computed from the old ones
-        new = ", ".join(body.text[entry] for entry in tape.writes.values())
-        lines += [
-            "",
-            f"{(kept := names.new('result'))} = {returned!r}",
-            f"{', '.join(written)} = {new}",
-        ]
-        returned = _Code(kept)
-    lines.append(f"return {returned!r}")
-
-    function = "\n".join(
-        [f"def {main}({', '.join(signature)}):", *(f"    {x}".rstrip() for x in lines)]
-    )
-    parts = [
-        "\n".join(definitions.imports),
-        function.replace(":\n\n", ":\n", 1),
-        *definitions.functions,
-    ]
-    return "\n\n\n".join([*parts, "\n".join(definitions.values)]).rstrip() + "\n"
-
-
-def _heading(entry: Entry) -> str:
-    direction = "backward" if entry.backward else "forward"
-    return (
-        f"{direction}, outside the steps"
-        if entry.step is None
-        else f"{direction}, step {entry.step}"
-    )
-
-
-def _paths(tree: Any, path: str, key: str) -> list[tuple[str, str]]:
-    """How to reach each array in an argument, and a name for it."""
-    if not isinstance(tree, tuple | list | dict):
-        return [(path, key)] * (tree is ...)
-    branches = tree.items() if isinstance(tree, dict) else enumerate(tree)
-    return [
-        found
-        for k, branch in branches
-        for found in _paths(
-            branch, f"{path}[{literal(k)}]", k if isinstance(k, str) else f"{key}_{k}"
-        )
-    ]

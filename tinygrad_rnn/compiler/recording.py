@@ -40,6 +40,10 @@ def same_program(one: Tape, other: Tape) -> bool:
     return spelled(one) == spelled(other)
 
 
+def _label(tensor: Tensor) -> str | None:
+    return tensor.name and f"{tensor.name}{'' if tensor.step is None else tensor.step}"
+
+
 class _Window(Tensor):
     """What `.data` and `.grad` give during a recording. A write to it goes to its owner."""
 
@@ -95,7 +99,7 @@ class _Recorder:
             return self._outside(tensor, "data", tensor._value)
         entry = self.entries.get(id(tensor._value)) or self._constant(tensor._value)
         if not entry.op and not entry.name:
-            entry.name = tensor.name
+            entry.name = _label(tensor)
         return entry
 
     def _outside(self, tensor: Tensor, field: Field, array: Array) -> Entry:
@@ -195,7 +199,7 @@ class _Recorder:
             else:
                 tape.writes[tensor, "grad"] = self.entries[id(self.grads[tensor])]
         for tensor, entry in self.made:  # names are given after the op has run
-            entry.name = entry.name or tensor.name
+            entry.name = entry.name or _label(tensor)
 
     def undo(self) -> None:
         for tensor, (before, _) in self.overwritten.items():

@@ -128,6 +128,8 @@ class Surroundings:
             for name in sorted(names := set(_names_in(f.__code__))):
                 if name in f.__globals__:
                     yield from self._watch(name, functools.partial(f.__globals__.get, name))
+                elif name in sys.modules:  # perhaps imported inside the function
+                    yield name, sys.modules[name]
             self._names |= names
             if "globals" in names:
                 self._attributes("globals()", f.__globals__, everything=True)

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from tinygrad_rnn.engine.graph import Array
-from tinygrad_rnn.engine.ops.elementwise import astype, hadamard, identity
+from tinygrad_rnn.engine.ops.elementwise import astype, divide, hadamard, identity
 from tinygrad_rnn.engine.ops.shapes import broadcast_to, getitem, reshape, transpose
 from tinygrad_rnn.engine.primitive import Primitive
 from tinygrad_rnn.engine.tensor import Tensor
@@ -94,7 +94,7 @@ class Tape:
 
 
 def is_built_in(op: Primitive) -> bool:
-    return op.__module__.startswith("tinygrad_rnn.engine.")
+    return op.__module__.startswith(("tinygrad_rnn.engine.ops.", "tinygrad_rnn.engine.losses"))
 
 
 def tidy(tape: Tape) -> None:
@@ -141,6 +141,8 @@ def _shortcut(entry: Entry) -> Entry:
         return x.sources[0]
     if op is hadamard and x.constant and x.size == 1 and x.example == 1 and entry.sources[1:]:
         op, x = identity, entry.inputs[1]  # the 1 that a reverse pass starts from
+    if op is divide and entry.inputs[1] == 1:  # the mean of one number
+        op = identity
     if op is getitem and all(part in (slice(None), ...) for part in entry.options["pattern"]):
         op = identity
     unchanged = op in (identity, reshape, astype, broadcast_to)

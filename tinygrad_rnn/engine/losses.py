@@ -12,9 +12,12 @@ from tinygrad_rnn.engine.primitive import primitive
 def _one_hot(logits: Value, targets: Value, ignore_index: int | None) -> tuple[Value, Value, Value]:
     """The targets as one-hot rows, which of the rows count, and how many do."""
     column = np.reshape(targets, (*np.shape(targets), 1))
-    counted = np.ones(column.shape, bool) if ignore_index is None else column != ignore_index
-    count = maximum(astype(np.sum(counted), dtype=np.result_type(logits.dtype, np.float32)), 1)
-    return (column == np.arange(logits.shape[-1])) & counted, counted, count
+    one_hot = column == np.arange(logits.shape[-1])
+    if ignore_index is None:
+        return one_hot, True, np.size(targets) or 1
+    counted = column != ignore_index
+    count = astype(np.sum(counted), dtype=np.result_type(logits.dtype, np.float32))
+    return one_hot & counted, counted, maximum(count, 1)
 
 
 def _cross_entropy_rule(
@@ -22,7 +25,7 @@ def _cross_entropy_rule(
 ) -> Value:
     one_hot, counted, count = _one_hot(logits, targets, ignore_index)
     error = softmax(logits) - one_hot
-    return g / count * (error if ignore_index is None else where(counted, error, 0))
+    return g / count * (error if counted is True else where(counted, error, 0))
 
 
 @primitive(_cross_entropy_rule, None)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -67,9 +67,10 @@ def backpropagate(
             continue
         with modes.using(step=node.step, modules=node.modules, in_reverse_pass=True):
             visit(node)
-        gradient = gradients.get(node)
-        if node.name and isinstance(gradient, Node) and gradient.serial > seed.serial:
-            gradient.name = gradient.name or f"d_{node.name}"
+        gradient: Value = gradients.get(node)
+        is_new = isinstance(gradient, Node) and gradient.serial > seed.serial and not gradient.name
+        if node.name and is_new:
+            gradient.name, gradient.step = f"d_{node.name}", node.step
     return gradients
 
 
@@ -158,27 +159,27 @@ def _on_graph(rule: Rule, node: Tensor) -> Rule:
     """Run a rule on Tensors. One that needs plain arrays becomes a single op with no slope."""
 
     def apply(*args: Value, **options: Any) -> Value:
+        assert node.op
         try:
             return rule(*args, **options)
-        except (TypeError, AttributeError) as error:
-            reason = str(error)
-
-        assert node.op
-        name = node.op.name
-
-        def refuse(*args: Value, **options: Any) -> Value:
-            raise TypeError(
-                f"jvp and higher derivatives need {name}'s rule written in ops: {reason}"
-            )
-
-        @primitive(refuse)
-        def opaque_rule(*arrays: Value, position: int | None = None) -> Value:
-            result = rule(*arrays, **options)
-            return result if position is None else result[position]
-
+        except (TypeError, AttributeError):
+            call = partial(opaque_rule, *args, op=node.op.name, rule=rule, options=options)
         if not node.op.variadic:
-            return opaque_rule(*args)
+            return call()
         needed = [isinstance(x, Node) and x.requires_grad for x in node.inputs]
-        return [opaque_rule(*args, position=i) if need else None for i, need in enumerate(needed)]
+        return [call(position=i) if need else None for i, need in enumerate(needed)]
 
     return apply
+
+
+def _refuse(*args: Value, op: str, **options: Any) -> Value:
+    raise TypeError(
+        f"the rule of {op} works only on plain arrays, so it cannot be differentiated. For jvp and "
+        "higher derivatives, write it in tg's ops."
+    )
+
+
+@primitive(_refuse)
+def opaque_rule(*args: Value, op: str, rule: Rule, options: Any, position: Any = None) -> Value:
+    gradient = rule(*args, **options)
+    return gradient if position is None else gradient[position]
