@@ -13,6 +13,7 @@ from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.graph import Value, history, value_of
 from tinygrad_rnn.engine.ops.products import matmul
 from tinygrad_rnn.engine.ops.shapes import Piece, fill
+from tinygrad_rnn.engine.primitive import Rule
 from tinygrad_rnn.engine.tensor import Tensor
 
 NameOf: TypeAlias = Callable[[Tensor], str | None]  # None: write out the op that made it
@@ -32,6 +33,7 @@ INFIX = {
 }
 FUNCTIONS = {"sigmoid": "σ"}
 MOST_OPERANDS = 6
+FEW = 4  # an unnamed constant of so many numbers is written out
 
 
 class Term(NamedTuple):
@@ -53,7 +55,7 @@ def _term(x: Value, name_of: NameOf, depth: int) -> Term:
     if isinstance(x, Tensor) and x.op:
         return _op_term(x, name_of, depth) if depth else Term("…")
     value = np.asarray(value_of(x))
-    text = numbers(value, digits=4) if value.size <= 4 else f"array{value.shape}"
+    text = numbers(value, digits=4) if value.size <= FEW else f"array{value.shape}"
     return Term(text, SUM if text.startswith("-") else ATOM)
 
 
@@ -67,7 +69,7 @@ def _op_term(node: Tensor, name_of: NameOf, depth: int) -> Term:
         terms = [_term(x, name_of, depth - 1) for x in inputs]
     listed = ", ".join(term.text for term in terms)
     match op, terms:
-        case "divide", [a, Term("1")]:
+        case "divide" | "power", [a, Term("1")]:
             return a
         case "hadamard", [a, _] if inputs[0] is inputs[1]:
             return Term(f"{a.within(ATOM)}²", POWER)
@@ -113,52 +115,64 @@ class RuleText(NamedTuple):
     factors: list[tuple[str, Value]]  # the parts that the forward pass fixed, such as a slope
 
 
-def rule_formula(node: Tensor, position: int, upstream: str, name_of: NameOf) -> RuleText:
-    """What `node` hands back to one input, in terms of its own gradient, named `upstream`."""
-    assert node.op
-    names: dict[Tensor, str] = {}
+class RuleFormulas:
+    """What `node` hands back to its inputs, in terms of its own gradient, named `upstream`."""
 
-    def stand_in(array: Value, name: str | None) -> Value:
-        if not isinstance(array, np.ndarray) or (array.dtype.kind != "f" and array.size <= 4):
+    def __init__(self, node: Tensor, upstream: str, name_of: NameOf) -> None:
+        self.node, self._upstream = node, upstream
+        self._names: dict[Tensor, str] = {}
+        self._g = self._stand_in(np.ones_like(node._value), upstream)
+        self._arguments = [
+            self._stand_in(array, name_of(x) if isinstance(x, Tensor) else None)
+            for x, array in zip((node, *node.inputs), (node._value, *node.arrays), strict=True)
+        ]
+        self._results: dict[Rule, Value] = {}  # a variadic op's one rule serves all its inputs
+
+    def _stand_in(self, array: Value, name: str | None) -> Value:
+        if not isinstance(array, np.ndarray) or (array.dtype.kind != "f" and array.size <= FEW):
             return array
         tensor = Tensor.wrap(array)
         tensor.requires_grad = array.dtype.kind == "f"  # so that leaving the graph raises
         if name:
-            names[tensor] = name
+            self._names[tensor] = name
         return tensor
 
-    g, y = stand_in(np.ones_like(node._value), upstream), stand_in(node._value, name_of(node))
-    inputs = [
-        stand_in(array, name_of(x) if isinstance(x, Tensor) else None)
-        for x, array in zip(node.inputs, node.arrays, strict=True)
-    ]
-    rule = node.op.rules[0 if node.op.variadic else position]
-    assert rule
-    try:
-        with modes.using(building_graph=True, recorder=None), np.errstate(all="ignore"):
-            result = rule(g, y, *inputs, **node.options)
-    except (TypeError, AttributeError):  # a rule that needs plain arrays
-        return RuleText(f"{node.op.name}'s rule({upstream})", [])
-    result = result[position] if node.op.variadic else result
-    if isinstance(result, Piece):
-        place = _index(result.pattern, [_term(i, names.get, 1) for i in result.indices])
-        return RuleText(f"{_term(result.gradient, names.get, 8).text} at {place}, 0 elsewhere", [])
-    text = _term(result, names.get, 8).text
-    if (
-        getattr(result, "op", None) is matmul
-        and result.inputs[0] is g
-        and g.ndim == result.ndim == 1
-    ):
-        text = f"{_term(result.inputs[1], names.get, 8).within(ATOM)}ᵀ {upstream}"  # as a column
-    if np.shape(value_of(result)) != np.shape(node.arrays[position]):
-        text = f"Σ over the broadcast copies of {text}"
-    factors = _factors(result, g) if isinstance(result, Tensor) else []
-    return RuleText(text, [(formula(x, names.get), x._value) for x in factors])
+    def _run(self, position: int) -> Value:
+        op = self.node.op
+        assert op
+        rule = op.rules[0 if op.variadic else position]
+        assert rule
+        if rule not in self._results:
+            with modes.using(building_graph=True, recorder=None), np.errstate(all="ignore"):
+                self._results[rule] = rule(self._g, *self._arguments, **self.node.options)
+        return self._results[rule][position] if op.variadic else self._results[rule]
+
+    def toward(self, position: int) -> RuleText:
+        def term(x: Value) -> Term:
+            return _term(x, self._names.get, depth=8)
+
+        try:
+            result = self._run(position)
+        except (TypeError, AttributeError):  # a rule that needs plain arrays
+            return RuleText(f"its own rule({self._upstream})", [])
+        if isinstance(result, Piece):
+            place = _index(result.pattern, list(map(term, result.indices)))
+            return RuleText(f"{term(result.gradient).text} at {place}, 0 elsewhere", [])
+        if not isinstance(result, Tensor):
+            return RuleText(term(result).text, [])
+        text = term(result).text
+        if result.op is matmul and result.inputs[0] is self._g and self._g.ndim == result.ndim == 1:
+            text = f"{term(result.inputs[1]).within(ATOM)}ᵀ {self._upstream}"  # g W, as a column
+        if result.shape != np.shape(self.node.arrays[position]):
+            text = f"Σ over the broadcast copies of {text}"
+        factors = _factors(result, self._g)
+        return RuleText(text, [(formula(x, self._names.get), x._value) for x in factors])
 
 
 def _factors(result: Tensor, g: Tensor) -> list[Tensor]:
     """The largest terms of a rule that do not involve `g`, and the functions inside them."""
-    varying, found = {g}, {}
+    varying = {g}
+    found: dict[Tensor, Tensor] = {}
     for node in history(result):
         if not varying.isdisjoint(node.inputs):
             varying.add(node)
@@ -192,5 +206,5 @@ def subscript(step: int) -> str:
 
 
 def printable(text: object) -> str:
-    """A user's text with its control codes spelled out, so that no terminal or parser obeys them."""
+    """A user's text with its control codes spelled out, so that nothing obeys them."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))

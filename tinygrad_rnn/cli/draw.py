@@ -32,7 +32,7 @@ def command(
             "-o",
             "--output",
             callback=options.writable,
-            help="The picture: .svg, .png, .pdf, .dot, or .html to step through. [default: CELL.svg]",
+            help="A .svg, .png, .pdf or .dot file, or .html to step through. [default: CELL.svg]",
         ),
     ] = None,
 ) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.ops.shapes import Piece, merge
 from tinygrad_rnn.engine.tensor import Tensor
-from tinygrad_rnn.formulas import formula, numbers, rule_formula
+from tinygrad_rnn.formulas import MOST_OPERANDS, RuleFormulas, formula, numbers
 from tinygrad_rnn.viz.gradients import Sums, gradients_of, norm, seed_of
 from tinygrad_rnn.viz.naming import Names
 from tinygrad_rnn.viz.unrolling import Unrolled, sources
@@ -27,12 +27,18 @@ class ChainRule:
     def __init__(self, run: Unrolled, nodes: Sequence[Tensor]) -> None:
         self.run, self.names = run, Names(run)
         ops = [node for node in nodes if node.op]
-        self.leaves = list({x: x for node in ops for x in sources(node) if not x.op})
+        shown = set(nodes)
+        # An op that gathers a whole sequence is followed only into the part that is shown.
+        inputs = [
+            x for op in ops for x in sources(op) if len(op.inputs) <= MOST_OPERANDS or x in shown
+        ]
+        self.leaves = list(dict.fromkeys(x for x in inputs if not x.op))
         self.forward = [Move(node, [self.value_line(node)]) for node in ops]
         start = f"{self.slope(run.output)} = {numbers(seed_of(run.output))}"
         self.backward = [Move(run.output, [start], run.output, norm(seed_of(run.output)))]
         self._ops, self._sums = set(ops), Sums()
-        self._inputs = {x for node in ops for x in sources(node)}
+        self._inputs = set(inputs)
+        self._rule: RuleFormulas | None = None
         self.gradients = gradients_of(run.output, self._hear)
 
     def slope(self, node: Tensor) -> str:
@@ -55,7 +61,9 @@ class ChainRule:
             return
         share = merge([gradient], target.shape) if isinstance(gradient, Piece) else gradient
         total = self._sums.total(target, target.shape)
-        rule = rule_formula(node, position, self.slope(node), self.name_in_formula)
+        if not self._rule or self._rule.node is not node:
+            self._rule = RuleFormulas(node, self.slope(node), self.name_in_formula)
+        rule = self._rule.toward(position)
         lines = [f"{self.slope(target)} {'+=' if adds_up else '='} {rule.text} = {numbers(share)}"]
         lines += [f"where {text} = {numbers(value)}" for text, value in rule.factors]
         lines += [f"which adds up to {numbers(total)}"] * adds_up

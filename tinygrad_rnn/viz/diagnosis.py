@@ -9,7 +9,7 @@ from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.ops.elementwise import tanh
 from tinygrad_rnn.engine.ops.shapes import Piece
 from tinygrad_rnn.engine.tensor import Tensor
-from tinygrad_rnn.formulas import formula, numbers, printable, rule_formula
+from tinygrad_rnn.formulas import RuleFormulas, formula, numbers, printable
 from tinygrad_rnn.viz.gradients import gradients_of
 from tinygrad_rnn.viz.naming import Names
 from tinygrad_rnn.viz.timelines import FAINT, LOUD, Series
@@ -48,7 +48,8 @@ def diagnose(loss: Tensor, parameters: Iterable[Tensor] = ()) -> Diagnosis:
         if not broken and not _finite(gradient.gradient if type(gradient) is Piece else gradient):
             broken.append((node, position))
 
-    gradients = gradients_of(loss, watch) if loss.requires_grad else {}
+    is_loss = loss.size == 1 or loss._grad is not None  # of a state, only the values are looked at
+    gradients = gradients_of(loss, watch) if is_loss and loss.requires_grad else {}
     findings = Diagnosis(_forward(run, names))
     if _finite(loss._value):  # otherwise every gradient is spoilt, and only the cause matters
         findings += _backward(run, names, gradients, broken)
@@ -56,7 +57,7 @@ def diagnose(loss: Tensor, parameters: Iterable[Tensor] = ()) -> Diagnosis:
         series = Series(track, gradients)
         findings += _signal(series) if track.is_state else ()
         findings += _saturation(series)
-    findings += _idle(run, names, gradients, parameters)
+    findings += _idle(run, names, gradients, parameters) if is_loss else ()
     return findings
 
 
@@ -95,7 +96,7 @@ def _forward(run: Unrolled, names: Names) -> Iterator[Finding]:
         message += f"{formula(first, names.full)} = {numbers(first._value)}{_inputs(first, names)}"
     else:
         message = f"the input {name}{place} holds {fault}{remark}: {numbers(first._value)}"
-    yield Finding("forward", message, name, first.op and first.op.name, step)
+    yield Finding("forward", message, name, first.op.name if first.op else None, step)
 
 
 def _backward(
@@ -115,7 +116,7 @@ def _backward(
         message = (
             f"the rule of {printable(node.op.name)}{place} made the first "
             f"{_fault(gradients[node.inputs[position]])}: "
-            f"∇{name} = {rule_formula(node, position, upstream, names.full).text}"
+            f"∇{name} = {RuleFormulas(node, upstream, names.full).toward(position).text}"
             f"\n    {upstream} = {numbers(gradients[node])}"
             f"\n    {names.full(node)} = {numbers(node._value)}{_inputs(node, names)}"
         )

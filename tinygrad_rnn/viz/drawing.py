@@ -16,7 +16,7 @@ from tinygrad_rnn.viz.unrolling import Steps, Unrolled, nearest
 
 DETAILS = ("auto", "ops", "gates", "steps")
 ENDINGS = (".svg", ".png", ".pdf", ".dot")
-MOST_NODES = 5000  # in one picture; a layout cannot be stopped halfway with anything to show
+MOST_NODES = 3000  # in one picture: the time of a layout grows with the square
 MOST_CROSSED = 40_000  # columns that its edges pass through, which cost as much as nodes
 READABLE_STEPS, READABLE_OPS, READABLE_NODES = 5, 50, 200
 
@@ -97,7 +97,7 @@ def _choose_scene(run: Unrolled, detail: str, steps: set[int] | None) -> Scene |
 
 
 def explicit_scene(run: Unrolled, detail: str, nodes: list[Tensor]) -> Scene:
-    if len(nodes) > MOST_NODES * (1 if detail == "ops" else 4):  # folding leaves over a quarter
+    if len(nodes) > MOST_NODES * (1 if detail == "ops" else 4):  # before the work of folding
         raise _too_large(run, detail, f"{len(nodes):,} tensors")
     return Scene(run, detail, nodes)
 

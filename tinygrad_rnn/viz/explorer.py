@@ -19,7 +19,7 @@ from tinygrad_rnn.viz.style import state_colour
 from tinygrad_rnn.viz.timelines import Series
 from tinygrad_rnn.viz.unrolling import Steps, Unrolled
 
-MOST_TENSORS = 4000  # about 240 steps of an LSTM
+MOST_TENSORS = 3000  # about 200 steps of an LSTM
 MOST_NUMBERS = 64  # of one tensor, when it is clicked
 
 
@@ -36,7 +36,8 @@ class Page:
     def _repr_html_(self) -> str:
         """A frame keeps its keys, styles and ids apart from the notebook's."""
         style = "width: 100%; height: 680px; border: 1px solid #ccc"
-        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
+        page = html.escape(self.html)
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
     def __repr__(self) -> str:
         return "<a page for a browser: .save('run.html') writes it>"

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tinygrad_rnn.engine.graph import Array, Value, describe
+from tinygrad_rnn.engine.graph import Array, Value, describe, history
 from tinygrad_rnn.engine.ops.shapes import Piece, merge
 from tinygrad_rnn.engine.reverse import backpropagate, hand_back
 from tinygrad_rnn.engine.tensor import Tensor
@@ -21,31 +21,43 @@ def seed_of(loss: Tensor) -> Array:
             f"nothing behind {describe(loss)} needs a gradient. Make an input a tg.Parameter, and "
             "compute outside tg.no_grad()."
         )
-    if loss.op and loss._grad is not None:
-        return np.asarray(loss._grad)
-    if loss.size != 1:
+    if loss.size == 1:
+        return np.ones(loss.shape, loss.dtype)
+    if loss._grad is None:
         raise ValueError(
             f"{describe(loss)} is not a single number, so its gradient is not defined. Reduce it "
             "with .sum() or .mean()."
         )
-    return np.ones(loss.shape, loss.dtype)
+    return np.asarray(loss._grad)
 
 
 def gradients_of(
     loss: Tensor, report: Report | None = None, data: Iterable[Tensor] = ()
 ) -> dict[Tensor, Value]:
-    """Every gradient behind `loss`, and what its users hand to `data`, which asked for none."""
+    """Every gradient behind `loss`, and those of `data`, though it may have asked for none."""
     with np.errstate(all="ignore"):  # an overflow is what the caller has come to see
         gradients = backpropagate(loss, seed_of(loss), report=report)
-        extra = {x for x in data if not x.requires_grad and x.dtype.kind == "f"}
-        sums = Sums()
-        for node, upstream in gradients.items() if extra else ():
-            if not extra.isdisjoint(node.inputs):
-                for position, gradient in hand_back(node, upstream, extra):
-                    sums.add(node.inputs[position], gradient)
-                    if report:
-                        report(node, position, gradient)
-        return gradients | {x: sums.total(x, x.shape) for x in extra if x in sums}
+        if extra := {x for x in data if not x.requires_grad and x.dtype.kind == "f"}:
+            _extend(gradients, history(loss), extra, report)
+    return gradients
+
+
+def _extend(
+    gradients: dict[Tensor, Value], nodes: list[Tensor], extra: set[Tensor], report: Report | None
+) -> None:
+    """Carry a finished pass on to `extra`, through the ops that it had no reason to visit."""
+    for node in nodes:
+        if not node.requires_grad and node.dtype.kind == "f" and not extra.isdisjoint(node.inputs):
+            extra.add(node)
+    sums = Sums()
+    for node in reversed(nodes):
+        if node in sums:
+            gradients[node] = sums.total(node, node.shape)
+        if node in gradients and not extra.isdisjoint(node.inputs):
+            for position, gradient in hand_back(node, gradients[node], extra):
+                sums.add(node.inputs[position], gradient)
+                if report:
+                    report(node, position, gradient)
 
 
 class Sums:

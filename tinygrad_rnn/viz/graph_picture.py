@@ -44,6 +44,7 @@ class GraphPicture:
             ranksep=".32" if self._ops else ".17",
         )
         outside = [item for item in layout.items if not item.block]
+        outside.sort(key=lambda item: item.kind is not Kind.ANCHOR)  # Graphviz starts with them
         for item in outside:
             graph.node(item.id, **self._node(item))
         self._stack(
@@ -70,12 +71,11 @@ class GraphPicture:
         second += ["bar = how far a gate is open, on average"] * any(map(_has_bar, items))
         if any(item.kind is Kind.COPY and item.block and self._ops for item in known):
             second += ["a shared weight shows each step's share; the shares add up"]
-        elif not self._ops and self._scene.shares_weights:
+        elif self._scene.shares_weights:
             second += ["every step uses the same weights"]
         if self._scene.cut:
-            second += [
-                f"the {len(items)} of {len(self._scene.run.nodes):,} tensors nearest the end"
-            ]
+            shown, whole = len(self._scene.shown), len(self._scene.run.nodes)
+            second += [f"the {shown} of {whole:,} tensors nearest the end"]
         return ["   |   ".join(parts) for parts in (first, second) if parts]
 
     def _cluster(self, graph: graphviz.Digraph, name: str, items: list[Item]) -> None:

@@ -197,9 +197,16 @@ class Layout:
             if len(near) == 1 and item.column > end:
                 self._link[near[0], item].straight = True
 
+    def _is_between(self, item: Item) -> bool:
+        return item.kind is Kind.BOX and not item.block and item.tensor.step is not None
+
     def _bundle_long_links(self) -> None:
         """Long links with one end in common share a line. Apart, they take quadratic time."""
         long = [x for x in self.links if abs(x.head.column - x.tail.column) > self._step_width]
+        hubs, known = {link.head for link in long}, set(long)
+        long += [  # all of a row between two layers, or Graphviz takes the line round the outside
+            x for x in self.links if x.head in hubs and x not in known and self._is_between(x.tail)
+        ]
         at: dict[Item, list[Link]] = defaultdict(list)
         for link in long:
             at[link.head].append(link)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -40,10 +39,9 @@ def plot_timelines(timelines: Sequence[tuple[str, Timeline]], path: FilePath | N
         1 + len(gates), sharex=True, squeeze=False, height_ratios=[3.6] + [0.8] * len(gates)
     )
     curves, *maps = grid[:, 0]
-    with matplotlib.rc_context({"text.parse_math": False}):  # names are not mathtext
-        _decay_curves(curves, timelines)
-        for axes, (label, gate) in zip(maps, gates, strict=True):
-            _heat_map(axes, printable(f"{label} {gate.name}".strip()), gate)
+    _decay_curves(curves, timelines)
+    for axes, (label, gate) in zip(maps, gates, strict=True):
+        _heat_map(axes, _titled(label, gate), gate)
     if maps:
         figure.colorbar(maps[0].images[0], ax=maps, label="0 shut, 1 open", aspect=8 * len(maps))
     grid[-1, 0].set_xlabel("step")
@@ -51,6 +49,11 @@ def plot_timelines(timelines: Sequence[tuple[str, Timeline]], path: FilePath | N
     if path is not None:
         write_whole(path, figure.encoded(Path(path).suffix[1:] or "png"))
     return figure
+
+
+def _titled(label: str, series: Series) -> str:
+    """With its dollar signs escaped: a user's name is not mathtext."""
+    return printable(f"{label}: {series.name}" if label else series.name).replace("$", r"\$")
 
 
 def _decay_curves(axes: Axes, timelines: Sequence[tuple[str, Timeline]]) -> None:
@@ -64,7 +67,7 @@ def _decay_curves(axes: Axes, timelines: Sequence[tuple[str, Timeline]]) -> None
             shown = np.where(np.isfinite(series.decay) & (series.decay > 0), series.decay, np.nan)
             lines += axes.plot(series.steps, np.log10(shown), dashes + marker, color=colour)
             rate = f", ×{series.rate:.3g} per step" if np.isfinite(series.rate) else ""
-            labels += [printable(f"{label} {series.name}{rate}".strip())]
+            labels += [_titled(label, series) + rate]
     axes.axhline(0, color=GREY, linewidth=0.8)
     low, high = axes.get_ylim()
     axes.set_ylim(min(low, -1.05), max(high, 0.1))

@@ -49,7 +49,7 @@ def render(source: str, kind: str) -> bytes:
         raise RuntimeError(f"Graphviz failed ({reason or done.returncode}). Try fewer steps=.")
     if kind == "png" and max(struct.unpack(">II", done.stdout[16:24])) >= LARGEST_PNG - 1:
         raise ValueError(
-            f"this picture is over {LARGEST_PNG} pixels across, too large for PNG. Save it as .svg, "
+            f"this picture is too large for PNG, over {LARGEST_PNG} pixels. Save it as .svg, "
             "or draw less with a window of steps, or at steps detail."
         )
     return done.stdout

@@ -12,6 +12,10 @@ from tinygrad_rnn.viz.folding import Role, fold, is_shared
 from tinygrad_rnn.viz.gradients import Sums, gradients_of
 from tinygrad_rnn.viz.unrolling import Block, Track, Unrolled, sources
 
+COPIED_STEPS = (
+    10  # in a longer picture, weights are only named in formulas: layout takes half the time
+)
+
 
 class Kind(Enum):
     BOX = auto()
@@ -58,11 +62,13 @@ class Scene:
         self.items: dict[tuple[Tensor, Block | None], Item] = {}
         self.links: list[Link] = []
         self.item_of: dict[Tensor, Item] = {}  # for a folded tensor, the item it is part of
-        self._shown = set(nodes)
+        self.shown = set(nodes)
         self._number = {node: number for number, node in enumerate(run.nodes)}
         self._state_of = {track.initial: track for track in run.states}
         self._state_of |= {x: track for track in run.states for x in track.tensors.values()}
         self._shared = {node for node in run.nodes if is_shared(node, run)}
+        if len({node.step for node in nodes if node.op} - {None}) > COPIED_STEPS:
+            self.roles |= dict.fromkeys(self._shared, Role.FIXED)
         self.shares_weights = len(run.steps) > 1 and any(
             x.requires_grad and len({user.step for user in run.users[x]}) > 1 for x in self._shared
         )
@@ -92,7 +98,7 @@ class Scene:
         for node in pending:
             self.item_of[node] = head
             for position, source in enumerate(node.inputs):
-                if not isinstance(source, Tensor) or (self.cut and source not in self._shown):
+                if not isinstance(source, Tensor) or self._out_of_sight(source, head):
                     continue
                 if self.roles[source] is Role.FIXED:
                     head.weighted |= source.requires_grad
@@ -107,6 +113,11 @@ class Scene:
                 carriers += [links[tail], tail] if tail.kind is Kind.COPY else [links[tail]]
                 carriers += [self._entering[tail]] if tail in self._entering else []
         self.links += links.values()
+
+    def _out_of_sight(self, source: Tensor, head: Item) -> bool:
+        """A window shows what its steps take from before it, but not all that the loss takes."""
+        beyond = self.cut or (not head.block and source in self.run.block_of)
+        return beyond and source not in self.shown
 
     def _tail(self, source: Tensor, head: Item) -> Item:
         """The item from which `head` takes `source`."""
@@ -148,7 +159,7 @@ class Scene:
             if not (item.kind is Kind.BOX and item.state and item.block):
                 continue
             node, block_of = item.tensor, self.run.block_of
-            later = [x for x in self.run.users[node] if x not in self._shown and x in block_of]
+            later = [x for x in self.run.users[node] if x not in self.shown and x in block_of]
             if later:
                 end = self._item(Kind.ONWARD, node, block_of[later[0]])
                 end.block = None

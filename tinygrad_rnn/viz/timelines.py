@@ -151,6 +151,8 @@ class Timeline(Mapping[str, Series]):
             raise ValueError(f"the loss does not depend on {describe(parameter)}")
         row_of = {step: row for row, step in enumerate(run.steps)}
         shares = Sums()
+        # A head has no step, but its weights count for the step that it reads.
+        is_head = all(user.step is None and user in run.follows for user in run.users[parameter])
 
         def prepared(node: Tensor) -> bool:  # made before any step, as `W.T` may be
             outside = node.step is None and node not in run.follows and node is not run.output
@@ -158,7 +160,7 @@ class Timeline(Mapping[str, Series]):
 
         def report(node: Tensor, position: int, gradient: Value) -> None:
             if prepared(source := node.inputs[position]) and not prepared(node):
-                block = run.block_of.get(node) or run.follows.get(node)
+                block = run.block_of.get(node) or (run.follows.get(node) if is_head else None)
                 shares.add((row_of[block.step] if block else len(row_of), source), gradient)
 
         with np.errstate(all="ignore"):

@@ -216,8 +216,10 @@ class Unrolled:
             if following:
                 unnamed = [op for op in block.ops if op in read_next and not op.name]
             else:  # nothing reads the last step, so go by the step before
-                twins = (_twin(op, layer.blocks[number - 1], block) for op in unnamed)
-                unnamed = [op for op in twins if op is not None and not op.name]
+                twins = {op: _twin(op, layer.blocks[number - 1], block) for op in unnamed}
+                unnamed = [
+                    x for op, x in twins.items() if x is not None and _names(x) == _names(op)
+                ]
             seen: Counter[tuple[Any, ...]] = Counter()
             for node in (*self._named_in(block), *unnamed):
                 key = (node.name, id(node.modules[-1]) if node.modules else 0)
@@ -275,6 +277,11 @@ def _down_to_cell(modules: tuple[Any, ...]) -> tuple[Any, ...]:
     while modules and not hasattr(modules[-1], "state_names"):
         modules = modules[:-1]
     return modules
+
+
+def _names(op: Tensor) -> list[str | None]:
+    """Its own name, and those of its inputs from the same step."""
+    return [op.name, *(x.name for x in sources(op) if x.op and x.step == op.step)]
 
 
 def _twin(op: Tensor, home: Block, other: Block) -> Tensor | None:

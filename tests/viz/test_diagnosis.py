@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+import tinygrad_rnn as tg
+from tinygrad_rnn import nn
+
+
+def countdown(op):
+    """op(h) at h = 1, 0, −1, −2, one to a step."""
+    h, total = tg.Parameter(2.0), 0
+    with np.errstate(all="ignore"):
+        for t in (1, 2, 3, 4):
+            with tg.step(t):
+                h = (h - 1).named("h")
+                total = total + op(h)
+    return total
+
+
+def test_a_healthy_run(unroll):
+    diagnosis = tg.diagnose(unroll().loss)
+    assert not diagnosis
+    assert str(diagnosis) == "Nothing looks wrong."
+
+
+def test_the_first_bad_value_forwards():
+    first = tg.diagnose(countdown(tg.log))[0]
+    assert (first.kind, first.op, first.step) == ("forward", "log", 2)
+    assert "infinity" in first.message
+    assert "h₂ = 0" in first.message
+
+
+def test_the_first_bad_value_backwards():
+    first = tg.diagnose(countdown(lambda h: tg.sqrt(h * h)))[0]
+    assert (first.kind, first.op, first.step) == ("backward", "sqrt", 2)
+
+
+def test_a_mask_of_minus_infinity_is_not_blamed():
+    x = tg.Parameter([1.0, 2.0])
+    with np.errstate(all="ignore"):
+        loss = tg.cross_entropy(x + np.array([0, -np.inf]), 0) + tg.log(-x).sum()
+    assert tg.diagnose(loss)[0].op == "log"
+
+
+def test_bad_data_is_found_behind_a_state():
+    cell = nn.GRUCell(1, 2, rng=0)
+    (first,) = tg.diagnose(cell([0.0], cell([np.nan], cell([0.0]))))
+    assert (first.name, first.op, first.step) == ("x₂", None, 2)
+
+
+def test_finite_shares_that_overflow_as_they_add_up():
+    x = tg.Parameter(1e-300, name="x")
+    assert "sum of x's gradients" in str(tg.diagnose(x * 1e308 + x * 1e308))
+
+
+@pytest.mark.parametrize(("w", "kind"), [(0.5, "vanishing"), (1.5, "exploding")])
+def test_the_rate_per_step(w, kind, linear_run):
+    (finding,) = tg.diagnose(linear_run(w, 30)[1])
+    assert (finding.kind, finding.name, finding.rate) == (kind, "h", pytest.approx(w))
+
+
+def test_a_saturated_gate(unroll):
+    (finding,) = tg.diagnose(unroll(nn.LSTMCell(3, 4, forget_bias=10, rng=0)).loss)
+    assert (finding.kind, finding.name) == ("saturated", "f")
+    assert "100% open" in finding.message
+
+
+def test_parameters_without_a_gradient(unroll):
+    cell = nn.RNNCell(3, 4, rng=0)
+    cell.spare = tg.Parameter(1.0)
+    diagnosis = tg.diagnose(unroll(cell, 1).loss, [tg.Parameter(1.0, name="loose")])
+    assert {(x.kind, x.name) for x in diagnosis} == {
+        ("no gradient", n) for n in ("W", "spare", "loose")
+    }
