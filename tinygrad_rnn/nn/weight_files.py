@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save as serialise
 
 from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.files import FilePath, write_whole
@@ -37,6 +35,8 @@ def save(
     `metadata` is anything of yours that JSON can hold, such as a vocabulary. A save that is
     interrupted leaves the old file whole.
     """
+    from safetensors.numpy import save as serialise
+
     tensors = _tensors(module, optimizer)
     header = {
         "format_version": FORMAT_VERSION,
@@ -81,6 +81,8 @@ def read_metadata(path: FilePath) -> dict[str, Any]:
 @contextmanager
 def _opened(path: FilePath) -> Iterator[tuple[Any, dict[str, Any]]]:
     """The file and its header. Whatever goes wrong inside is reported with the file's name."""
+    from safetensors import SafetensorError, safe_open
+
     try:
         with open(path, "rb"), safe_open(path, "numpy") as file:  # open() words its errors better
             text = file.metadata() or {}
