@@ -58,12 +58,12 @@ def train(sources, lengths, targets):
     return loss
 
 
-UPDATES = 1200
+UPDATES = 2000
 for update in range(1, UPDATES + 1):
     optimizer.lr = 0.02 * min(1, 2 * (1 - update / UPDATES))  # slow down in the second half
     batch = rng.integers(HELD_OUT, len(days), 32)
     loss = train(sources[batch], lengths[batch], targets[batch])
-    if update % 200 == 0:
+    if update % 250 == 0:
         print(f"update {update}: loss {loss:.4f}")
 
 # Afterwards it reads its own answer, as it writes it.

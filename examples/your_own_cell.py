@@ -21,7 +21,8 @@ class OneMatrixLSTM(nn.Cell):
 
     def forward(self, x, state):
         h, c = state
-        f, i, o, g = tg.split(tg.linear(tg.concat([h, x], axis=-1), self.W, self.b), 4, axis=-1)
+        a = tg.linear(tg.concat([h, x], axis=-1), self.W, self.b).named("a")
+        f, i, o, g = tg.split(a, 4, axis=-1)
         c = tg.sigmoid(f).named("f") * c + tg.sigmoid(i).named("i") * tg.tanh(g).named("g")
         h = tg.sigmoid(o).named("o") * tg.tanh(c)
         return h.named("h"), c.named("c")  # names show up in pictures and timelines
@@ -35,9 +36,13 @@ if __name__ == "__main__":
     gradcheck(lambda x: deep(x)[0], x[:3])
     print("Its gradients agree with finite differences.")
 
-    layer = nn.Recurrent(OneMatrixLSTM(3, 8, rng=0))
-    decay = tg.timeline(layer(x)[0][-1].sum())["c"].decay
+    cell, state = OneMatrixLSTM(3, 8, rng=0), None
+    for x_t in x:
+        state = cell(x_t, state)
+    loss = state[0].sum()
+    loss.backward()
+    decay = tg.timeline(loss)["c"].decay
     print(f"Along c, {decay[0]:.2%} of the signal gets from step 20 back to step 1.")
 
-    tg.draw(layer(x[:2])[0][-1].sum(), "your_own_cell.svg")
+    tg.draw(loss, "your_own_cell.svg", steps=[19, 20])
     print("Drew your_own_cell.svg")
