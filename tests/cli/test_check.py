@@ -1,4 +1,3 @@
-import runpy
 from pathlib import Path
 
 import pytest
@@ -38,6 +37,7 @@ def test_a_wrong_rule_exits_1(check):
     status, out = check(f"{EXAMPLE}:faulty_softplus")
     assert status == 1
     assert "WRONG" in out
+    assert "the backward rule of faulty_softplus is wrong" in out
     assert "gradcheck(faulty_softplus, np.array(0.0))" in out
 
 
@@ -46,7 +46,7 @@ def test_a_wrong_rule_exits_1(check):
     [
         ([f"{EXAMPLE}:SoftCell"], 0, "SoftCell"),
         (["lstm", "--order", "1"], 0, "LSTMCell"),
-        (["mine.py:sinh"], 0, "sinh's rule written in ops"),
+        (["mine.py:sinh"], 0, "rule of sinh works only on plain arrays"),
         (["mine.py:root", "--signature", "(m,k),(k)", "--domain", "0.1", "2"], 0, "ok"),
         (["mine.py:root"], 2, "give --signature"),
         (["mine.py:root", "--signature", "m k"], 2, "signature"),
@@ -59,10 +59,3 @@ def test_targets(check, args, status, text):
     assert found == status
     assert text in out
     assert status == 0 or len(out.splitlines()) == 1
-
-
-def test_the_example_finds_its_fault_twice_and_then_passes(capsys):
-    runpy.run_path(str(EXAMPLE), run_name="__main__")
-    out = capsys.readouterr().out
-    assert out.count("the backward rule of faulty_softplus is wrong") == 2
-    assert "No wrong gradient" in out

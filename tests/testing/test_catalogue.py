@@ -10,6 +10,7 @@ from hypothesis import settings
 import tinygrad_rnn as tg
 from tinygrad_rnn import engine, nn
 from tinygrad_rnn.engine.primitive import Primitive
+from tinygrad_rnn.engine.reverse import opaque_rule
 from tinygrad_rnn.testing import gradcheck
 from tinygrad_rnn.testing.catalogue import CELLS, OPS
 from tinygrad_rnn.testing.networks import BUILT_IN
@@ -19,7 +20,7 @@ PRIMITIVES = {
     x.name: x
     for module in pkgutil.walk_packages(engine.__path__, f"{engine.__name__}.")
     for x in vars(importlib.import_module(module.name)).values()
-    if isinstance(x, Primitive)
+    if isinstance(x, Primitive) and x is not opaque_rule  # whose rule is a refusal
 }
 
 

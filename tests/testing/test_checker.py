@@ -80,6 +80,8 @@ def test_kinks_are_no_alarm(f, x):
         (tg.log_softmax, [0.0, -np.inf, 40.0]),
         (lambda x: (x + 1e11) - 1e11 + x, [0.3]),
         (lambda x: (x + 1e17) - 1e17, [0.3]),
+        (lambda x: 1e17 * (x - x) + tg.sin(x), [0.3]),
+        (lambda x: (tg.sin(x), 1e9 * (x - x)), [954_000.0]),
         (op(lambda x: np.log(1 + np.exp(x)), lambda g, y, x: g * tg.sigmoid(x)), [-30.0, -50.0]),
         (op(lambda x: np.logaddexp(0, x), lambda g, y, x: g * (1 - np.exp(-y))), [-30.0, -50.0]),
     ],
@@ -104,6 +106,12 @@ def test_an_exploding_cell_is_no_alarm():
     cell.W.data = abs(cell.W.data) * 100
     assert last_state(cell, abs(normal(60, 2))).data.max() > 1e100
     assert "W" in gradcheck(lambda: last_state(cell, abs(normal(60, 2)))).checked
+
+
+def test_a_gradient_that_overflows_is_no_alarm():
+    cell = nn.RNNCell(2, 4, rng=0)
+    cell.W.data *= 1e6  # the state stays at 0, where each step back multiplies by W
+    assert gradcheck(lambda: last_state(cell, np.zeros((60, 2)))).ops
 
 
 @settings(derandomize=True)
@@ -238,7 +246,7 @@ def test_a_rule_that_is_wrong_only_at_the_values_of_one_step():
         (op(np.square, lambda g, y, x: g * x), "constant factor: it is 0.5 times"),
         (op(np.transpose, lambda g, y, x: g), "gradient is transposed"),
         (op(np.exp, lambda g, y, x: y), "upstream gradient is ignored"),
-        (op(np.exp, None), "zero everywhere"),
+        (op(np.exp, None), "zero in every element"),
         (op(np.matmul, lambda g, y, a, b: g @ b, lambda g, y, a, b: a.T @ g), "b is transposed"),
         (op(np.sum, lambda g, y, x: g * np.ones(5)), r"returned shape \(5,\)"),
     ],
@@ -321,7 +329,7 @@ def test_bad_calls():
         gradcheck(tg.Tensor(1.0))
     with pytest.raises(ValueError, match="order"):
         gradcheck(tg.tanh, 1.0, order=0)
-    with pytest.raises(TypeError, match="mine's rule written in ops"):
+    with pytest.raises(TypeError, match="rule of mine works only on plain arrays"):
         gradcheck(op(np.sinh, lambda g, y, x: g * np.cosh(x)), 1.0, order=2)
 
 

@@ -1,6 +1,6 @@
 """`gradcheck`: every recorded op on its own, and then the whole function end to end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -72,7 +72,7 @@ def gradcheck(
                 "Whole numbers count as indices, so write 3.0 for 3."
             )
         run = with_same_draws(lambda: as_one_output(call()), reach.generators.values())
-        return _check(Subject(run, list(names)), order, names, reach.cuts, rng)
+        return _check(Subject(run, list(names)), order, names, reach, rng)
 
 
 def _as_variable(x: Any) -> Any:
@@ -80,9 +80,9 @@ def _as_variable(x: Any) -> Any:
 
 
 def _check(
-    subject: Subject, order: int, names: Names, cuts: list[Cut], rng: np.random.Generator
+    subject: Subject, order: int, names: Names, reach: Reach, rng: np.random.Generator
 ) -> Report:
-    report, forward = Report(cuts=[_describe(cut, names) for cut in cuts]), subject
+    report, forward = Report(cuts=[_describe(cut, names) for cut in reach.cuts]), subject
     nodes = list(worth_checking(subject.nodes))
     for node in nodes:
         if check_rules(node, 1, rng):
@@ -96,7 +96,7 @@ def _check(
             "random numbers with tg.random_like from a generator that outlives the call, or from "
             "a fixed seed, and carry no state from call to call."
         )
-    for group, verdict in _check_whole(subject, 1, names, cuts, rng):
+    for group, verdict in _check_whole(subject, 1, names, reach, rng):
         listed = report.unresolved if verdict is Verdict.UNKNOWN else report.checked
         listed += [names[x][1] for x in group]
     if not subject.output.requires_grad:
@@ -105,25 +105,30 @@ def _check(
     for level in range(2, order + 1):
         subject = subject.derivative(rng)
         for node in worth_checking(subject.nodes[len(forward.nodes) :]):
-            check_rules(node, 1, rng, in_rule=True)
+            check_rules(node, 1, rng)
         for node in nodes:
             check_rules(node, level, rng)
-        _check_whole(subject, level, names, cuts, rng)
+        _check_whole(subject, level, names, reach, rng)
 
-    measurable = np.isfinite(forward.output._value).any()
-    if not measurable or not (report.ops or report.checked):
+    if not np.isfinite(forward.output._value).any():
         raise NothingChecked(
-            "nothing could be checked: at these inputs f is empty, not finite, or too rough or "
-            "too small for finite differences. Try other values."
+            "nothing could be checked end to end: at these inputs the output of f is empty or "
+            "not finite. Try other values."
+        )
+    if not (report.ops or report.checked):
+        raise NothingChecked(
+            "nothing could be checked: at these inputs f is too rough, or its slopes too small, "
+            "for finite differences. Try other values."
         )
     return report
 
 
 def _check_whole(
-    subject: Subject, order: int, names: Names, cuts: Sequence[Cut], rng: np.random.Generator
+    subject: Subject, order: int, names: Names, reach: Reach, rng: np.random.Generator
 ) -> list[tuple[list[Tensor], Verdict]]:
-    verdicts = []
-    for group in subject.groups():
+    verdicts, cuts = [], reach.cuts
+    # With right rules and no cut little can be wrong, and all variables can move at once.
+    for group in subject.groups(1) if reach.uncut else subject.groups():
         claim = subject.claim(group, composite=True)
         verdict = compare(claim, rng)
         if not isinstance(verdict, Mismatch):

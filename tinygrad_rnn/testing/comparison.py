@@ -111,14 +111,16 @@ def _compare_with_care(
     upstream = np.where(np.isfinite(y), weights / (abs(y) + 1), 0)
     broken = ~np.isfinite(claim.gradient(x, upstream)) & (direction != 0)
     if broken.any() and has_finite_slopes(claim.function, x, y, direction * broken):
-        return Mismatch(x, upstream, direction * broken, np.nan, np.nan)
+        mismatch = Mismatch(x, upstream, direction * broken, np.nan, np.nan)
+        if not claim.excuses(mismatch):
+            return mismatch
     direction = direction * ~broken
 
     found = claim.slopes(x, direction)
     if not direction.any() or not found.trusted.any():
         return Verdict.UNKNOWN
     slope, own_error, _ = (np.where(found.trusted, part, 0) for part in found)
-    error = own_error + claim.epsilon  # a rule rounds too: 1 − σ(40) is 0
+    error = own_error + claim.epsilon * abs(direction).max()  # a rule rounds too: 1 − σ(40) is 0
     weights = np.where(found.trusted, weights / (abs(slope) + 1e5 * error), 0)
     # With random signs, errors add up as a root of squares. With the slopes' own signs they add
     # up in full, and so does a small constant factor, which chance could otherwise cancel.

@@ -51,9 +51,9 @@ def locate(
 
     # One entry of the Jacobian is the easiest to read, if a single entry shows the fault.
     upstream = mismatch.upstream * usable
-    j = int(abs(upstream * column).argmax())
-    if excess(_unit(column.size, j)) <= 0:
-        j = _bisect(np.arange(column.size), lambda some: excess(_only(upstream, some)))
+    j = int(np.where(usable, abs(upstream * column), -1).argmax())
+    if excess(_unit(column.size, j)) <= 0 and usable.any():
+        j = _bisect(np.flatnonzero(usable), lambda some: excess(_only(upstream, some)))
     part, element = _element(i, inputs)
     entry = f"∂ {_element(j, outputs)[1]} / ∂ {element}"
     readings = [
@@ -120,7 +120,7 @@ def _slip(
         return "the slope is finite. Look for 0 / 0 or 0 · ∞, also in a branch that `where` drops."
     gradient = claim.gradient(x, upstream)
     if not gradient.any():
-        return "the gradient is zero everywhere, but the output does change."
+        return "the gradient is zero in every element, but the output does change."
     if np.array_equal(gradient, claim.gradient(x, 2 * upstream)):
         return "the upstream gradient is ignored. Multiply by it: that is the chain rule."
 

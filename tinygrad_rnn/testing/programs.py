@@ -25,7 +25,7 @@ LINES = [
     "{a}.sum()", "{a}.sum(axis={axis})", "{a}.mean(axis={axis}, keepdims=True)",
     "{a}.max(axis={axis})", "{a}.min(axis={axis}, keepdims=True)",
     "tg.softmax({a}, axis={axis})", "tg.log_softmax({a}, axis={axis})",
-    "tg.cross_entropy({a}, tg.argmax({b}, axis=-1))", "tg.mse_loss({a}, {b})",
+    "tg.cross_entropy({a}, tg.argmax(-{a}, axis=-1))", "tg.mse_loss({a}, {b})",
     "{a}.T", "{a}.reshape(-1)", "tg.broadcast_to({a}, shape=(2, *{a}.shape))",
     "{a}[{axis}]", "{a}[..., ::-1]", "{a}[None]", "{a}[[0, -1, 0]]",
     "tg.concat([{a}, {b}], axis={axis})", "tg.stack([{a}, {b}], axis={axis})",

@@ -33,11 +33,13 @@ class Reach:
         self.paths: dict[Tensor, str] = {}
         self.generators: dict[int, np.random.Generator] = {}
         self.cuts: list[Cut] = []
+        self.uncut = False  # whether the call was watched to its end, and cut nothing
         self._modules: set[int] = set()
         self._now = next_serial()
         # Under a recorder item() and bool() raise. A true error will come again in the plain call.
         with suppress(Exception), modes.using(recorder=self):
             call()
+            self.uncut = not self.cuts
         self._now = next_serial()
         outputs = [x for x in leaves(call()) if isinstance(x, Tensor)]
         self._note(outputs)

@@ -10,6 +10,7 @@ import numpy as np
 
 from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.ops.shapes import getitem
+from tinygrad_rnn.engine.reverse import opaque_rule
 from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.testing.comparison import Mismatch, Verdict, compare
 from tinygrad_rnn.testing.diagnosis import Gradient, Part, hint, locate, printable, row
@@ -29,13 +30,8 @@ def worth_checking(nodes: Sequence[Tensor]) -> Iterator[Tensor]:
             yield node
 
 
-def check_rules(
-    node: Tensor, order: int, rng: np.random.Generator, *, in_rule: bool = False
-) -> bool:
-    """Raise if a rule of this op is wrong at that order. Return whether any could be measured.
-
-    The op is `in_rule` if a backward pass recorded it.
-    """
+def check_rules(node: Tensor, order: int, rng: np.random.Generator) -> bool:
+    """Raise if a rule of this op is wrong at that order. Return whether any could be measured."""
     subject, arguments = Subject.of_op(node, node.arrays)
     positions = {x: i for i, x in enumerate(arguments) if isinstance(x, Tensor)}
     for _ in range(order - 1):
@@ -46,7 +42,7 @@ def check_rules(
         try:
             verdict = compare(claim, rng)
         except Exception as error:
-            if order > 1 or in_rule:  # the engine refuses a rule that is not written in ops
+            if order > 1 or node.op is opaque_rule:  # a rule in plain NumPy has no derivative
                 raise
             lines = [row("it raised", f"{type(error).__name__}: {printable(error, 400)}")]
             raise _blame(node, positions[group[0]], order, lines) from error

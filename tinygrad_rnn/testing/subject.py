@@ -19,8 +19,6 @@ from tinygrad_rnn.testing.comparison import Claim, Mismatch, along, random_signs
 from tinygrad_rnn.testing.diagnosis import Part, flatten, unflatten
 from tinygrad_rnn.testing.reach import generators_in, next_serial, widened, with_same_draws
 
-MOST_GROUPS = 16
-
 
 def _join_rule(g: Value, y: Value, *parts: Value) -> list[Value]:
     ends = accumulate(part.size for part in parts)
@@ -91,9 +89,9 @@ class Subject:
             return [Part("output", parts[0].shape)]
         return [Part(f"output {i}", part.shape) for i, part in enumerate(parts)]
 
-    def groups(self) -> list[list[Tensor]]:
-        """Variables are moved one at a time; a great many of them, in groups."""
-        size = math.ceil(len(self.variables) / MOST_GROUPS) or 1
+    def groups(self, most: int = 16) -> list[list[Tensor]]:
+        """Variables move one at a time, so that none hides another; a great many, in groups."""
+        size = math.ceil(len(self.variables) / most) or 1
         return [self.variables[i : i + size] for i in range(0, len(self.variables), size)]
 
     def claim(self, group: list[Tensor], *, composite: bool) -> Claim:
@@ -126,12 +124,17 @@ class Subject:
         def excuses(mismatch: Mismatch) -> bool:
             """Right rules can add up to a slope that finite differences do not see."""
             x, upstream, direction, claimed, measured = mismatch
-            # What passes through a huge value is rounded away: (x + 10¹⁷) − 10¹⁷ is always 0.
+            found = gradients(x, upstream)
+            if np.isnan(claimed):  # a gradient that explodes past the largest float is no fault
+                return any(np.any(np.isfinite(g) & (abs(g) > 1e250)) for g in found.values())
+            # What passes through a huge value is rounded away, as in (x + 10¹⁷) − 10¹⁷. So is
+            # what is added to a huge gradient, as in 10¹⁷ (x − x) + x.
+            floor = 10 * abs(direction).max()
             rounding = sum(
-                np.finfo(node.dtype).eps * np.nansum(abs(node._value * g))
-                for node, g in gradients(x, upstream).items()
+                np.finfo(node.dtype).eps * np.nansum(abs(g) * (1e4 * abs(node._value) + floor))
+                for node, g in found.items()
             )
-            if abs(claimed - measured) < 1e4 * rounding:
+            if abs(claimed - measured) < rounding:
                 return True
             # A fault is still there a tiny step away. Chaos is not, nor is relu(x) − relu(−x) at 0.
             nearby = [x + step * direction for step in (-1e-7, 1e-7)]
