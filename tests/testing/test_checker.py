@@ -80,6 +80,7 @@ def test_kinks_are_no_alarm(f, x):
         (tg.log_softmax, [0.0, -np.inf, 40.0]),
         (lambda x: (x + 1e11) - 1e11 + x, [0.3]),
         (lambda x: (x + 1e17) - 1e17, [0.3]),
+        (lambda x: tg.log_softmax(x * x), [436_158.0, 852_035.0]),
         (lambda x: 1e17 * (x - x) + tg.sin(x), [0.3]),
         (lambda x: (tg.sin(x), 1e9 * (x - x)), [954_000.0]),
         (op(lambda x: np.log(1 + np.exp(x)), lambda g, y, x: g * tg.sigmoid(x)), [-30.0, -50.0]),
@@ -106,6 +107,11 @@ def test_an_exploding_cell_is_no_alarm():
     cell.W.data = abs(cell.W.data) * 100
     assert last_state(cell, abs(normal(60, 2))).data.max() > 1e100
     assert "W" in gradcheck(lambda: last_state(cell, abs(normal(60, 2)))).checked
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_kinks_that_look_smooth_together(seed):
+    assert gradcheck(lambda w, x: (w * x).max(), 1e-5, [123e3, 123e3], order=2, rng=seed).checked
 
 
 def test_a_gradient_that_overflows_is_no_alarm():

@@ -122,18 +122,31 @@ def _compare_with_care(
     slope, own_error, _ = (np.where(found.trusted, part, 0) for part in found)
     error = own_error + claim.epsilon * abs(direction).max()  # a rule rounds too: 1 − σ(40) is 0
     weights = np.where(found.trusted, weights / (abs(slope) + 1e5 * error), 0)
+
+    def both(upstream: Array) -> Mismatch:
+        claimed = along(claim.gradient(x, upstream), direction)
+        return Mismatch(x, upstream, direction, claimed, float(upstream @ slope))
+
+    def too_far(pair: Mismatch, power: int) -> bool:
+        allowed = pair.upstream * (SAFETY * error + PRECISION * abs(slope))
+        return bool(norm(allowed, power) < abs(pair.claimed - pair.measured) < np.inf)
+
     # With random signs, errors add up as a root of squares. With the slopes' own signs they add
     # up in full, and so does a small constant factor, which chance could otherwise cancel.
     for upstream, power in ((weights, 2), (np.copysign(weights, slope), 1)):
-        claimed, measured = along(claim.gradient(x, upstream), direction), float(upstream @ slope)
-        difference, spread = abs(claimed - measured), norm(upstream * slope, power)
-        if not np.isfinite(difference):
+        if too_far(pair := both(upstream), power):
+            # A huge weight can round a small one away, so it must also show among like weights.
+            bands = np.log10(abs(upstream) / abs(upstream).max()) // -6
+            for band in np.unique(bands[found.trusted]):
+                if too_far(alike := both(upstream * (bands == band)), power):
+                    return Verdict.UNKNOWN if claim.excuses(alike) else alike
             return Verdict.UNKNOWN
-        if difference > SAFETY * norm(upstream * error, power) + PRECISION * spread:
-            mismatch = Mismatch(x, upstream, direction, claimed, measured)
-            return Verdict.UNKNOWN if claim.excuses(mismatch) else mismatch
+
+    difference, spread = abs(pair.claimed - pair.measured), abs(pair.measured)
+    if not np.isfinite(difference):
+        return Verdict.UNKNOWN
     if difference <= 1e-2 * spread:
         return Verdict.RIGHT
     if norm(upstream * own_error, 1) < 1e-3 * spread:  # they differ, by less than a rule may round
         return Verdict.UNKNOWN
-    return Verdict.FLAT if claimed else Verdict.RIGHT
+    return Verdict.FLAT if pair.claimed else Verdict.RIGHT

@@ -137,11 +137,12 @@ class Subject:
             if abs(claimed - measured) < rounding:
                 return True
             # A fault is still there a tiny step away. Chaos is not, nor is relu(x) − relu(−x) at 0.
-            nearby = [x + step * direction for step in (-1e-7, 1e-7)]
-            if not all(np.isfinite(along(function(point), upstream)) for point in nearby):
-                return True
-            around = np.mean([along(gradient(point, upstream), direction) for point in nearby])
-            return not abs(around - claimed) < 0.1 * abs(claimed - measured)
+            return not all(
+                np.isfinite(along(function(nearby), upstream))
+                and abs(along(gradient(nearby, upstream), direction) - claimed)
+                < 0.1 * abs(claimed - measured)
+                for nearby in (x - 1e-10 * direction, x + 1e-10 * direction)
+            )
 
         claim = Claim(start, y, function, gradient)
         rounded = self.nodes if composite else [self.output]
