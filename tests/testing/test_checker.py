@@ -263,6 +263,11 @@ def test_hints(wrong, hint):
     assert re.search(hint, str(error))
 
 
+def test_one_number_is_not_always_off_by_a_constant_factor():
+    assert "factor: it is 2 " in str(failure(op(np.sin, lambda g, y, x: 2 * g * tg.cos(x)), 0.0))
+    assert "hint" not in str(failure(op(np.sin, lambda g, y, x: g * (2 + x)), 0.0))
+
+
 def test_a_fault_beside_a_kink_is_still_found():
     wrong = op(lambda x: np.abs(x).sum(), lambda g, y, x: 2 * g * tg.sign(x))
     assert "off a kink" in str(failure(wrong, [0.0, 1.0]))

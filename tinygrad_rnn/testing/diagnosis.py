@@ -145,10 +145,14 @@ def _slip(
         if fits(directions @ repaired(x, upstream)):
             return slip
     factor = claimed @ measured / (measured @ measured)
-    if x.size > 1 and fits(claimed / factor):  # a single number is always off by some factor
+    constant = fits(claimed / factor) and (claim.movable or x.size > 1)
+    if constant and claim.movable:  # at one point, a single number is always off by some factor
+        beside = x + np.copysign(0.01 * mismatch.direction, x)
+        there = along(claim.slopes(beside, mismatch.direction).value, upstream)
+        found = along(claim.gradient(beside, upstream), mismatch.direction)
+        constant = abs(found - factor * there) < 1e-4 * abs(found)
+    if constant:
         return f"every element is off by a constant factor: it is {factor:.6g} times the true one."
-    if x.size == 1 and np.isfinite(factor):
-        return f"it is {factor:.6g} times the true value; a constant factor may be missing."
     return None
 
 

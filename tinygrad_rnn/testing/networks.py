@@ -9,7 +9,7 @@ from tinygrad_rnn import nn
 from tinygrad_rnn.engine.trees import map_leaves
 from tinygrad_rnn.testing.cases import Case, name_of
 from tinygrad_rnn.testing.extra import st
-from tinygrad_rnn.testing.values import Sizes, sequences, size, tensors
+from tinygrad_rnn.testing.values import DOMAIN, Domain, Sizes, sequences, size, tensors
 
 BUILT_IN: list[tuple[type[nn.Cell], dict[str, Any]]] = [
     (nn.RNNCell, {}),
@@ -63,6 +63,7 @@ def unrolled(
     /,
     kind: type[nn.Cell] | nn.Cell | None = None,
     steps: Sizes | None = None,
+    domain: Domain = DOMAIN,
     **options: Any,
 ) -> Case:
     """A cell run over a sequence from a state that is not zero: `case(xs, state)`."""
@@ -70,7 +71,7 @@ def unrolled(
         raise ValueError("this cell does not say its input_size. Pass its class instead.")
     features = kind.input_size if isinstance(kind, nn.Cell) else size(draw, None, 3)
     case = draw(_layers(kind, features, None, options))
-    xs = draw(sequences(features, steps))
+    xs = draw(sequences(features, steps, domain=domain))
     _, state = case(xs.detach()[:1])  # only the cell knows the shapes of its state
     case.inputs = xs, map_leaves(lambda part: draw(tensors(part.shape, (-1, 1))), state)
     return case

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from tinygrad_rnn import nn
 from tinygrad_rnn.testing.by_hand import required_parameters
@@ -48,7 +48,7 @@ def cases_for(
 ) -> st.SearchStrategy[Case]:
     is_cell = isinstance(f, nn.Cell) or (isinstance(f, type) and issubclass(f, nn.Cell))
     if is_cell and signature is None:
-        return unrolled(f)
+        return unrolled(f, domain=cast("Domain", domain))
     if not callable(f) or isinstance(f, type):
         raise TypeError(f"expected a function, an op, a module or a cell's class, but got {f!r}")
     if signature is not None:

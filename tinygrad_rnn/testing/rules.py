@@ -53,13 +53,10 @@ def check_rules(node: Tensor, order: int, rng: np.random.Generator) -> bool:
                 outputs = [Part(p.label.replace("output", "gradient"), p.shape) for p in outputs]
             part, lines = locate(claim, verdict, parts, outputs, "the rule gives")
             if order > 1:
-                lines += [
-                    row("hint", "its value is right, but not its slope. Is something detached?")
-                ]
+                lines += [row("hint", "its value is right, its slope not. Is something detached?")]
             else:
-                lines += hint(
-                    claim, verdict, parts, _transposes(node, [positions[x] for x in group])
-                )
+                repairs = _transposes(node, [positions[x] for x in group])
+                lines += hint(claim, verdict, parts, repairs)
             raise _blame(node, positions.get(group[part]), order, lines)
         measured |= verdict is not Verdict.UNKNOWN
     return measured
@@ -74,9 +71,8 @@ def _transposes(node: Tensor, positions: list[int]) -> dict[str, Gradient]:
             arrays[other] = array.mT
             subject, arguments = Subject.of_op(node, arrays)
             slip = f"{_label(node, other)} is transposed the wrong way. Add a .T, or take one away."
-            repairs[slip] = subject.claim(
-                [arguments[i] for i in positions], composite=False
-            ).gradient
+            group = [arguments[i] for i in positions]
+            repairs[slip] = subject.claim(group, composite=False).gradient
     return repairs
 
 
