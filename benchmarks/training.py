@@ -250,7 +250,12 @@ def race(names, rounds=5):
         for (library, _), times in zip(keys, zip(*samples, strict=True), strict=True):
             best[library] = min(best[library], statistics.median(times))
         ratio = min(best["jax"], best["torch"]) / best["ours"]
-        print(f"{name:14}{''.join(f'{t * 1e6:10.0f}' for t in best.values())}{ratio:7.2f}x", flush=True)
+        print(
+            f"{name:14}{''.join(f'{t * 1e6:10.0f}' for t in best.values())}{ratio:7.2f}x",
+            flush=True,
+        )
+    for pipe in pipes.values():
+        pipe.send(None)
 
 
 if __name__ == "__main__":

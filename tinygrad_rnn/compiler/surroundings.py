@@ -13,7 +13,6 @@ import sysconfig
 import types
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -44,7 +43,6 @@ _READS_ANY_ATTRIBUTE = {
     "astuple",
 }
 _INSTALLED = tuple({sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")})
-_END = (object(),)
 
 
 class Surroundings:
@@ -59,6 +57,7 @@ class Surroundings:
         self._unmentioned: list[tuple[str, str, Callable[[], Any]]] = []
         self._getters: list[Callable[[], Any]] = []
         self._collections: list[Collection[Any]] = []
+        self._tensors: list[Tensor] = []
         self._arrays: list[tuple[Array, bytes]] = []
 
         pending = deque([("f", f), *((f"argument {i}", x) for i, x in enumerate(arguments))])
@@ -66,17 +65,24 @@ class Surroundings:
             while pending:
                 pending += self._visit(*pending.popleft())
             pending += self._newly_mentioned()
-        self._got = [get() for get in self._getters]
-        self._items = list(chain.from_iterable(self._collections))
+        self._flags = [tensor.requires_grad for tensor in self._tensors]
+        self._items = self._look()
         self.key = tuple(self.found.items())
 
     def unchanged(self) -> bool:
         """Quick enough for every call. A false alarm only leads to a new snapshot."""
         return (
-            all(map(operator.is_, map(operator.call, self._getters), self._got))
-            and all(map(operator.is_, chain.from_iterable(self._collections), self._items))
+            all(map(operator.is_, self._look(), self._items))
+            and [tensor.requires_grad for tensor in self._tensors] == self._flags
             and (not self._arrays or all(a.tobytes() == before for a, before in self._arrays))
         )
+
+    def _look(self) -> list[Any]:
+        items = list(map(operator.call, self._getters))
+        for collection in self._collections:
+            items += collection
+            items.append(collection)  # marks its end, so that a change of length shows
+        return items
 
     def difference(self, other: Surroundings) -> str:
         """The path of something that differs, such as `config['rate']`."""
@@ -97,7 +103,7 @@ class Surroundings:
 
         if isinstance(x, Tensor):
             self.found[f"{path}.requires_grad"] = x.requires_grad
-            self._getters.append(functools.partial(getattr, x, "requires_grad"))
+            self._tensors.append(x)
         elif isinstance(x, np.ndarray):
             self._arrays.append((x, x.tobytes()))
             self.found[f"{path}[...]"] = self._arrays[-1][1]
@@ -136,10 +142,10 @@ class Surroundings:
 
     def _object(self, path: str, x: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(x, dict | types.MappingProxyType):
-            self._collections += [x, _END, x.values(), _END]
+            self._collections += [x, x.values()]
             yield from ((f"{path}[{key!r}]", value) for key, value in x.items())
         elif isinstance(x, _COLLECTIONS):
-            self._collections += [] if isinstance(x, tuple) else [x, _END]
+            self._collections += [] if isinstance(x, tuple) else [x]
             yield from ((f"{path}[{i}]", item) for i, item in enumerate(x))
         yield from [(type(x).__name__, type(x))] * self._is_users(type(x))
         if isinstance(getattr(x, "__dict__", None), dict):
@@ -147,7 +153,7 @@ class Surroundings:
                 self._attributes(path, vars(x), everything=False)
                 self._getters.append(vars(x).__len__)  # a new attribute may hide its class's
             else:  # a library's code, which is not read here, may use any attribute
-                self._collections += [vars(x).values(), _END]
+                self._collections += [vars(x).values()]
                 yield from ((f"{path}.{name}", value) for name, value in vars(x).items())
         for owner in type(x).__mro__[:-1]:
             for name in vars(owner).keys() & set(vars(owner).get("__slots__", ())):

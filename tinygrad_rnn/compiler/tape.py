@@ -12,8 +12,15 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from tinygrad_rnn.engine.graph import Array
-from tinygrad_rnn.engine.ops.elementwise import astype, divide, hadamard, identity
-from tinygrad_rnn.engine.ops.shapes import broadcast_to, getitem, reshape, transpose
+from tinygrad_rnn.engine.ops.elementwise import add, astype, divide, hadamard, identity
+from tinygrad_rnn.engine.ops.shapes import (
+    _stack,
+    broadcast_to,
+    getitem,
+    reshape,
+    scatter,
+    transpose,
+)
 from tinygrad_rnn.engine.primitive import Primitive
 from tinygrad_rnn.engine.tensor import Tensor
 
@@ -143,10 +150,33 @@ def _shortcut(entry: Entry) -> Entry:
         op, x = identity, entry.inputs[1]  # the 1 that a reverse pass starts from
     if op is divide and entry.inputs[1] == 1:  # the mean of one number
         op = identity
+    if op is add and len(entry.sources) == 2:
+        zeros = [y for y in entry.inputs if y.constant and not y.example.any()]
+        op, x = (identity, entry.inputs[zeros[0] is x]) if zeros else (op, x)
+    if op is getitem and (row := _row(entry)):
+        return row
     if op is getitem and all(part in (slice(None), ...) for part in entry.options["pattern"]):
         op = identity
     unchanged = op in (identity, reshape, astype, broadcast_to)
     return x if unchanged and (x.shape, x.dtype) == (entry.shape, entry.dtype) else entry
+
+
+def _row(entry: Entry) -> Entry | None:
+    """`stack(rows)[t]` is a row. Its gradient is zeros with one row filled in, read row by row."""
+    x, pattern = entry.inputs[0], entry.options["pattern"]
+    if len(pattern) != 1 or type(pattern[0]) is not int:
+        return None
+    row: Entry | None = None
+    if x.op is _stack and x.options["axis"] == 0:
+        row = x.inputs[pattern[0]]
+    elif x.op is scatter and len(x.inputs) == 1:
+        (filled,) = x.options["patterns"]
+        if len(filled) == 1 and type(filled[0]) is int and (filled[0] - pattern[0]) % x.shape[0]:
+            entry.op, entry.inputs, entry.constant = None, (), True
+            entry.example = np.broadcast_to(np.zeros((), entry.dtype), entry.shape)
+            return entry
+        row = x.inputs[0] if len(filled) == 1 and type(filled[0]) is int else None
+    return row if type(row) is Entry and row.dtype == entry.dtype else None
 
 
 def _in_running_order(roots: list[Entry]) -> list[Entry]:

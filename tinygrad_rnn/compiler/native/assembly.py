@@ -4,51 +4,61 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from tinygrad_rnn.compiler.native import instructions as code
+from tinygrad_rnn.compiler.native import machine, sharing, threads
+from tinygrad_rnn.compiler.native.chains import ChainWriter
 from tinygrad_rnn.compiler.native.layout import address, owner
-from tinygrad_rnn.compiler.native.tasks import Chain, InNumPy, Instruction, Task
-from tinygrad_rnn.compiler.tape import Shape
+from tinygrad_rnn.compiler.native.tasks import Chain, InNumPy, Instruction, Operand, Product, Task
 from tinygrad_rnn.engine.graph import Array
-from tinygrad_rnn.engine.ops.elementwise import identity, where
 
 Stage = Callable[[], object]
 
 
-class Failed(Exception):
-    """A check or an index failed in the machine."""
+def _run(start: int) -> None:
+    if not machine.run(start, threads.MAILBOXES):
+        raise ValueError("a check or an index failed during a replay")
 
 
-class Assembler:
-    """Assembles sections of tasks. `lasting` places keep their contents between runs."""
+class Assembly:
+    """Sections of tasks, ready to run. `lasting` places keep their contents between runs."""
 
-    def __init__(
-        self, sections: Sequence[list[Task]], lasting: list[Array], run: Callable[[int, int], bool]
-    ) -> None:
-        self._numbers: dict[tuple[str, Any], Array] = {}
-        self._scratch = np.empty((code.LONGEST_CHAIN + 1, code.BLOCK), np.uint8)
-        self._locals = list(self._scratch)
-        lowered = [[self._lower(task) for task in section] for section in sections]
+    def __init__(self, sections: Sequence[list[Task]], lasting: list[Array]) -> None:
+        work = sum(getattr(task, "work", 0) for section in sections for task in section)
+        self._threads = threads.thread_count() if work >= sharing.LEAST_TOTAL_WORK else 1
+        self._chains = chains = ChainWriter(self._threads)
+        lowered = [[x for task in section for x in self._lower(task)] for section in sections]
         # The first section is skipped while its inputs stay the same, so all that it touches lasts.
-        lasting = [*lasting, self._scratch, *self._numbers.values()]
+        lasting = [*lasting, chains.scratch, *chains.numbers.values()]
         lasting += [place for task in lowered[0] for place in _places(task)]
         offsets, size = _allocate([task for section in lowered for task in section], lasting)
 
-        memory = np.zeros(size + code.MARGIN + 64, np.uint8)
-        self.buffer = memory[-address(memory) % 64 :]
+        memory = np.zeros(size + code.MARGIN + code.LINE, np.uint8)
+        self.buffer = memory[-address(memory) % code.LINE :]
         self._base = address(self.buffer)
         self._shifts = {id(array): offset - address(array) for array, offset in offsets}
-        for number in self._numbers.values():
+        self._offsets: dict[int, tuple[int, Array]] = {}
+        for number in chains.numbers.values():
             self.real(number)[...] = number
-        self._programs: list[Array] = []
-        self.sections = [self._stages(section, run) for section in lowered]
+        self.programs: list[Array] = []
+        self.helpers = 0  # threads that it has work for
+        self.sections = [self._stages(section) for section in lowered]
+
+    def _lower(self, task: Task) -> Iterator[Instruction | InNumPy]:
+        if isinstance(task, Chain):
+            yield from self._chains.instructions(task)
+        else:
+            yield _product(task, self._threads) if isinstance(task, Product) else task
 
     def _offset(self, place: Array) -> int:
-        return address(place) + self._shifts[id(owner(place))]
+        if id(place) not in self._offsets:
+            self._offsets[id(place)] = address(place) + self._shifts[id(owner(place))], place
+        return self._offsets[id(place)][0]
 
     def real(self, place: Array) -> Array:
         """The part of the buffer that a place stands for."""
@@ -56,148 +66,76 @@ class Assembler:
             return place
         return np.ndarray(place.shape, place.dtype, self.buffer, self._offset(place), place.strides)
 
-    def _stages(
-        self, section: list[Instruction | InNumPy], run: Callable[[int, int], bool]
-    ) -> list[Stage]:
+    def _stages(self, section: list[Any]) -> list[Stage]:
         stages: list[Stage] = []
-        words: list[int] = []
-        flushing = False
-        spare = self._base + self._offset(self._locals[-1])
-
-        def run_or_fail(start: int) -> None:
-            if not run(start, spare):
-                raise Failed
-
-        for task in [*section, None]:
-            if isinstance(task, Instruction):
-                if task.backward != flushing:
-                    words += [code.FLUSH, flushing := task.backward]
-                words += [x if type(x) is int else self._address(x) for x in task.fields]
+        for native, tasks in groupby(section, lambda task: isinstance(task, Instruction)):
+            if native:
+                self.programs.append(np.array([*self._program(list(tasks)), code.STOP], np.int64))
+                stages.append(partial(_run, address(self.programs[-1])))
                 continue
-            if words:
-                self._programs.append(np.array([*words, code.STOP, 0], np.int64))
-                stages.append(partial(run_or_fail, address(self._programs[-1])))
-                words, flushing = [], False
-            if task:
-                arguments = [
-                    self.real(x) if isinstance(x, np.ndarray) else x for x in task.arguments
-                ]
-                stages.append(partial(task.function, *arguments))
+            for task in tasks:
+                places = [self.real(x) if isinstance(x, np.ndarray) else x for x in task.arguments]
+                stages.append(partial(task.function, *places))
         return stages
 
-    def _address(self, field: Any) -> int:
-        place, extra = field if type(field) is tuple else (field, 0)
-        return self._base + self._offset(place) + int(extra)
+    def _program(self, instructions: list[Instruction]) -> list[int]:
+        def offset(operand: Operand) -> int:
+            return self._offset(operand.place) + operand.offset
 
-    def _lower(self, task: Task) -> Instruction | InNumPy:
-        return self._chain(task) if isinstance(task, Chain) else task
+        def words(instructions: list[Instruction], threads: Sequence[int]) -> list[int]:
+            found: list[int] = []
+            for instruction in instructions:
+                for part in [instruction.parts[t] for t in threads if t < len(instruction.parts)]:
+                    fields = [self._base + offset(x) if type(x) is Operand else x for x in part]
+                    found += _with_header(instruction.kind, fields, instruction) if fields else []
+            return found
 
-    def _number(self, x: float, dtype: np.dtype[Any]) -> Array:
-        if (repr(x), dtype) not in self._numbers:
-            with np.errstate(over="ignore"):
-                self._numbers[repr(x), dtype] = np.array(float(x), dtype)
-        return self._numbers[repr(x), dtype]
-
-    def _chain(self, chain: Chain) -> Instruction:
-        links = list(self._links(chain))
-        shape, strides = _fewest_axes(chain.shape, tuple([steps for _, _, steps in links]))
-        templates = []
-        for (action, place, _), steps in zip(links, strides, strict=True):
-            dtype = chain.dtype if place.base is self._scratch else place.dtype
-            access = (
-                code.ADJACENT
-                if place.base is self._scratch
-                else _access(steps[-1], dtype, chain.dtype)
+        def shared(*shares: list[int]) -> list[int]:
+            self.helpers = max(self.helpers, len(shares) - 1)
+            return _with_header(
+                code.SHARED, [x for s in shares for x in _with_header(code.SHARE, s)]
             )
-            actions = [action]
-            if action == code.STORE and access == code.REPEATED:  # a single element
-                access = code.ADJACENT
-            elif action in code.REDUCTIONS:
-                along_row, op, _ = code.REDUCTIONS[action]
-                actions = [code.ACTIONS[op, False], code.STORE] if steps[-1] else [along_row]
-            templates += [(a, access, place, steps, code.DTYPES.index(dtype)) for a in actions]
 
-        fields: list[Any] = []
-        for index in np.ndindex(shape[:-2]) if len(shape) > 2 else [()]:
-            fields += [code.CHAIN, chain.dtype.itemsize, *shape[-2:], len(templates)]
-            for action, access, place, steps, dtype_code in templates:
-                start = (place, np.dot(index, steps[:-2])) if index else place
-                fields += [action, access, start, *steps[-2:], dtype_code]
-        return Instruction(fields, chain.backward)
-
-    def _links(self, chain: Chain) -> Iterator[tuple[Any, Array, Shape]]:
-        """Each link's action, place and strides. A result is stored only if it is read back."""
-        plan: list[tuple[Any, Any, Shape]] = []
-        running = None
-        for step in chain.assignments:
-            first, *others = step.operands
-            shape = first.shape if step.op in code.REDUCTIONS else step.out.shape
-            swapped = len(others) == 1 and others[0] is running and first is not running
-            if swapped:
-                first, others = others[0], [first]
-            if first is not running:
-                plan.append((code.LOAD, first, shape))
-            if step.op in code.REDUCTIONS:
-                plan.append((step.op, step.out, shape))
-                running = None
-                continue
-            if step.op is where:
-                plan += [(code.WHERE, other, shape) for other in others]
-            elif step.op is not identity:
-                plan.append((code.ACTIONS[step.op, swapped], others[0] if others else None, shape))
-            plan.append((code.STORE, step.out, shape))
-            running = step.out
-
-        read = {id(x) for action, x, _ in plan if action != code.STORE}
-        private = [id(step.out) for step in chain.assignments if not step.kept]
-        local = dict(zip(private, self._locals, strict=False))
-        nowhere = (0,) * len(chain.shape)
-        for action, x, shape in plan:
-            if x is None or id(x) in local:  # one block of scratch, which stays in the cache
-                if action != code.STORE or id(x) in read:
-                    yield action, local.get(id(x), self._locals[-1]), nowhere
-            elif isinstance(x, np.ndarray):
-                yield action, x, _broadcast_strides(x.shape, x.strides, shape)
+        everyone = range(self._threads)
+        if self._threads == 1:
+            return shared(words(instructions, everyone))
+        program = []
+        for stretch in sharing.stretches(instructions, self._threads, self.buffer.size, offset):
+            if sum(instruction.work for instruction in stretch) < sharing.LEAST_WORK:
+                program += shared(words(stretch, everyone))
             else:
-                yield action, self._number(x, chain.dtype), nowhere
+                program += shared(*filter(None, (words(stretch, [t]) for t in everyone)))
+        return program
 
 
-@lru_cache(maxsize=1024)
-def _broadcast_strides(own: Shape, strides: Shape, shape: Shape) -> Shape:
-    """The strides along the axes of `shape` that are longer than 1."""
-    padded = [0] * (len(shape) - len(own)) + [
-        s * (n > 1) for n, s in zip(own, strides, strict=True)
+def _with_header(kind: int, fields: list[int], of: Instruction | None = None) -> list[int]:
+    length = 8 * (code.HEADER + len(fields))
+    return [kind, length, *((of.backward, of.size) if of else (0, 0)), *fields]
+
+
+def _product(task: Product, thread_count: int) -> Instruction:
+    a, b, c = task.a, task.b, task.c
+    if len(c) >= 8:
+        areas = [(slice(*cut), slice(None)) for cut in sharing.cuts(len(c), 4, thread_count)]
+    else:
+        cuts = sharing.cuts(c.shape[1], code.LINE // c.itemsize, thread_count)
+        areas = [(slice(None), slice(*cut)) for cut in cuts]
+    parts = [
+        [
+            *(*c[rows, columns].shape, len(b)),
+            *(Operand.whole(a[rows]), *a.strides),
+            *(Operand.whole(b[:, columns]), b.strides[0]),
+            *(Operand.whole(c[rows, columns], written=True), c.strides[0]),
+        ]
+        for rows, columns in areas
     ]
-    return tuple(stride for n, stride in zip(shape, padded, strict=True) if n != 1)
-
-
-@lru_cache(maxsize=1024)
-def _fewest_axes(shape: Shape, strides: tuple[Shape, ...]) -> tuple[Shape, list[Shape]]:
-    """Merge neighbouring axes that every link walks as one. At least two are left."""
-    axes: list[tuple[int, Shape]] = [(1, (0,) * len(strides))] * 2
-    for length, steps in zip(shape, zip(*strides, strict=True), strict=True):
-        outer, outer_steps = axes[-1]
-        if outer == 1 or outer_steps == tuple(length * step for step in steps):
-            axes[-1] = outer * length, steps
-        else:
-            axes.append((length, steps))
-    axes[:-1] = sorted(
-        axes[1:-1] or axes[:1], key=lambda axis: axis[0]
-    )  # Python unrolls the shortest
-    return tuple(length for length, _ in axes), list(
-        zip(*(steps for _, steps in axes), strict=True)
-    )
-
-
-def _access(stride: int, dtype: np.dtype[Any], working: np.dtype[Any]) -> int:
-    if dtype == working and stride in (0, dtype.itemsize):
-        return code.ADJACENT if stride else code.REPEATED
-    return code.CONVERTED if stride == dtype.itemsize and dtype.kind in "fb" else code.ONE_BY_ONE
+    return Instruction(code.PRODUCT, c.itemsize, task.backward, parts, task.work)
 
 
 def _places(task: Instruction | InNumPy) -> list[Array]:
-    fields = task.fields if isinstance(task, Instruction) else task.arguments
-    return [x[0] if type(x) is tuple else x for x in fields if isinstance(x, np.ndarray | tuple)]
+    if isinstance(task, InNumPy):
+        return [x for x in task.arguments if isinstance(x, np.ndarray)]
+    return [x.place for x in next(filter(None, task.parts)) if type(x) is Operand]
 
 
 def _allocate(
@@ -216,7 +154,7 @@ def _allocate(
                 offsets[key] = array, free[array.nbytes].pop()
             elif key not in offsets:
                 offsets[key] = array, size
-                size += -(-array.nbytes // 64) * 64
+                size += -(-array.nbytes // code.LINE) * code.LINE
         for key, array in arrays.items():
             if last_use.get(key) == i:
                 free[array.nbytes].append(offsets[key][1])

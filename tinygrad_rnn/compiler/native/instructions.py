@@ -1,12 +1,16 @@
 """The machine's instruction set. Every field is an int64; addresses and strides are in bytes.
 
-    STOP                                               hand control back to Python
-    CHAIN    bytes, rows, columns, links, *link        elementwise ops, on floats of that size
-    PRODUCT  bytes, m, n, k, a, a's two strides, b, b's row stride, c, c's row stride
-    GATHER   bytes, count, indices, table, table rows, row length, table stride, out, out stride
+A program is a list of SHARED and a STOP. Every instruction starts with its kind, its own length,
+whether results too small for a normal float round to 0, and the size of its floats. Then come:
+
+    STOP     nothing: control goes back to Python
+    SHARED   *shares                                 each may run on another thread
+    SHARE    *instructions                           of the kinds below
+    CHAIN    rows, columns, scratch, *links          elementwise ops
+    PRODUCT  m, n, k, a, a's two strides, b, b's row stride, c, c's row stride
+    GATHER   count, indices, table, table rows, row length, table stride, out, out stride
     SCATTER  the same, adding each row of `out` into the table
-    REQUIRE  address, count                            fail unless all these booleans are true
-    FLUSH    on                                        whether tiny results round to 0
+    REQUIRE  address, count                          fail unless all these booleans are true
 
 A chain takes a block of elements through all its links while the block stays in registers. Each
 link combines that running value with one operand in memory:
@@ -20,10 +24,10 @@ from typing import Any
 import numpy as np
 
 from tinygrad_rnn.engine.ops import elementwise, logic, reductions
-from tinygrad_rnn.engine.primitive import Primitive
+from tinygrad_rnn.engine.primitive import Primitive, primitive
 
-STOP, CHAIN, PRODUCT, GATHER, SCATTER, REQUIRE, FLUSH = range(7)
-CHAIN_HEADER, LINK = 5, 6  # lengths in fields
+STOP, CHAIN, PRODUCT, GATHER, SCATTER, REQUIRE, SHARED, SHARE = range(8)
+HEADER, LINK = 4, 6  # lengths in fields
 
 # How a link reaches memory. The first two are in the chain's own dtype.
 ADJACENT, REPEATED, CONVERTED, ONE_BY_ONE = range(4)
@@ -31,33 +35,41 @@ DTYPES = tuple(map(np.dtype, ("float32", "float64", "bool", "int64", "int32", "u
 FLOAT32, FLOAT64, BOOL, INT64, INT32, UINT8 = range(6)
 
 LONGEST_CHAIN = 64  # ops
-BLOCK = 128  # bytes in a chain's running value; reading may run this far past an array's end
-MARGIN = 4 * BLOCK  # the buffer's spare end, which also covers float64 read into float32
+BLOCK = 256  # bytes in a chain's widest running value
+LINE = 64  # bytes in its narrowest, in a product's tile, and in a line of the cache
+MARGIN = 2 * BLOCK  # the buffer's spare end: a read may run past an array, but a write never does
 
+
+def _rule_as_op(op: Primitive) -> Primitive:
+    rule = op.rules[0]
+    assert rule
+    return primitive(None, None)(lambda g, y: rule(g, y, None))
+
+
+# Backward rules that need only `g` and `y` take one link instead of five.
+RULES = {op: _rule_as_op(op) for op in (elementwise.sigmoid, elementwise.tanh)}
 ELEMENTWISE = [
     op
     for module in (elementwise, logic)
     for op in vars(module).values()
     if isinstance(op, Primitive) and op.__module__ == module.__name__
     if len(op.values) <= 2 and not op.settings and op is not elementwise.identity
-]
+] + list(RULES.values())
 
 
 def _kernel(op: Primitive, swapped: bool) -> Callable[[Any, Any], Any]:
-    return lambda running, operand: op.forward(
-        *((operand, running) if swapped else (running, operand))[: len(op.values)]
-    )
+    def kernel(running: Any, operand: Any) -> Any:
+        both = (operand, running) if swapped else (running, operand)
+        return op.forward(*both[: len(op.values)])
+
+    return kernel
 
 
 # Actions. An op has one for each side that the running value can be on.
 LOAD = 0
-ACTIONS = {
-    key: action
-    for action, key in enumerate(
-        ((op, bool(side)) for op in ELEMENTWISE for side in range(len(op.values))), start=1
-    )
-}
-KERNELS = [lambda running, operand: operand, *(_kernel(*key) for key in ACTIONS)]
+_SIDES = [(op, bool(side)) for op in ELEMENTWISE for side in range(len(op.values))]
+ACTIONS = {key: action for action, key in enumerate(_SIDES, start=1)}
+KERNELS = [lambda running, operand: operand, *(_kernel(*key) for key in _SIDES)]
 WHERE, STORE, SUM, MAX, MIN = range(len(KERNELS), len(KERNELS) + 5)
 
 # A reduction's action along a row, its op between rows, and the value that it starts from.

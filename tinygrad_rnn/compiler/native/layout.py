@@ -7,9 +7,12 @@ a join are placed inside the join, so that computing them is all the joining the
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from tinygrad_rnn.compiler.native.instructions import LINE
 from tinygrad_rnn.compiler.tape import Entry, Tape
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.ops.shapes import (
@@ -22,6 +25,19 @@ from tinygrad_rnn.engine.ops.shapes import (
 )
 
 JOINS = (_concat, _stack)
+
+
+def row_pitch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+    """The best distance between a matrix's rows: whole cache lines, but no multiple of 512 bytes,
+    which would put a column's lines into the same few sets of the cache."""
+    lines = -(-shape[1] * dtype.itemsize // LINE)
+    return (lines + (lines % 8 == 0)) * LINE
+
+
+def new_place(shape: tuple[int, ...], dtype: np.dtype[Any], *, padded: bool = False) -> Array:
+    if padded and len(shape) == 2 and shape[1] >= 16 and shape[0] * shape[1] >= 4096:
+        return np.empty((shape[0], row_pitch(shape, dtype) // dtype.itemsize), dtype)[:, : shape[1]]
+    return np.empty(shape, dtype)
 
 
 def owner(place: Array) -> Array:
@@ -90,7 +106,9 @@ class Layout:
         for x in reversed(pending):
             if x not in self.places:
                 view = _view(x, self.places[x.inputs[0]]) if is_view(x) else None
-                self.places[x] = np.empty(x.shape, x.dtype) if view is None else view
+                self.places[x] = (
+                    new_place(x.shape, x.dtype, padded=x.op is _concat) if view is None else view
+                )
         return self.places[entry]
 
     def _settle(self, entry: Entry, place: Array) -> None:

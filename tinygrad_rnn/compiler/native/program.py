@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_rnn.compiler.native import machine
-from tinygrad_rnn.compiler.native.assembly import Assembler
+from tinygrad_rnn.compiler.native import threads
+from tinygrad_rnn.compiler.native.assembly import Assembly
+from tinygrad_rnn.compiler.native.idioms import use_whole_rules
 from tinygrad_rnn.compiler.native.layout import Layout
 from tinygrad_rnn.compiler.native.tasks import Planner
 from tinygrad_rnn.compiler.products import is_product
@@ -41,6 +42,7 @@ class _Record:
 
 class NativeProgram:
     def __init__(self, tape: Tape) -> None:
+        use_whole_rules(tape)
         updated = {t: entry for (t, field), entry in tape.writes.items() if field == "data"}
         grads = [entry for (_, field), entry in tape.writes.items() if field == "grad"]
         old_values, new_values, new_grads = map(
@@ -63,8 +65,8 @@ class NativeProgram:
                 planner.plan(entry)
         for entry in filter(is_product, tape.entries):
             if entry.inputs[1] in fixed:
-                planner.pack(entry.inputs[1])
-        preparation = planner.finish()
+                planner.pack(entry.inputs[1], reused=True)
+        preparation = [] if updated else planner.finish()  # in training it is needed every time
         for entry in tape.entries:
             if entry not in fixed:
                 planner.plan(entry)
@@ -74,9 +76,7 @@ class NativeProgram:
         results = [layout[entry] for entry in tape.results]
         blocks = [record.place for record in (old_values, new_values, new_grads)]
         lasting = [*given.values(), *results, *blocks]
-        self.assembled = assembled = Assembler(
-            [preparation, planner.finish()], lasting, machine.run
-        )
+        self.assembly = assembled = Assembly([preparation, planner.finish()], lasting)
         real = assembled.real
         for entry in inputs:
             if entry.constant:
@@ -97,6 +97,8 @@ class NativeProgram:
         self.updates, self.differentiates, self.prepared = bool(updated), bool(grads), False
 
     def __call__(self, arguments: Sequence[Array]) -> Any:
+        if self.assembly.helpers:
+            threads.wake(self.assembly.helpers)
         for place, argument in zip(self.arguments, arguments):  # noqa: B905 (strict is slower)
             place[...] = argument
         for tensor, place in self.grads_read:
@@ -110,7 +112,7 @@ class NativeProgram:
             stage()
 
         values: Sequence[Array] = ()
-        self.prepared = not self.updates
+        self.prepared = True
         if self.updates:
             values = self.unpack_values(self.new_values.tobytes())  # bytes are read-only
             self.old_values[...] = self.new_values

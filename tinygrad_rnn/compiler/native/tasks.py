@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from tinygrad_rnn.compiler.native.layout import (
     Layout,
     has_adjacent_rows,
     is_view,
+    new_place,
     owner,
     reshaped,
+    row_pitch,
     same_place,
     slots,
 )
@@ -28,7 +31,7 @@ from tinygrad_rnn.engine.ops.elementwise import add, astype, identity, where
 from tinygrad_rnn.engine.ops.shapes import ARRAY, getitem, pieces_in, scatter
 from tinygrad_rnn.engine.primitive import Primitive
 
-_LARGE_PRODUCT = 2**22  # multiplications; from here, BLAS's packing and threads pay off
+_HUGE_PRODUCT = 2**32  # multiply-adds; past it BLAS, with all cores and the widest vectors, wins
 FLOAT32, FLOAT64 = code.DTYPES[:2]
 
 
@@ -49,13 +52,45 @@ class Chain:
     backward: bool
     assignments: list[Assignment] = field(default_factory=list)
 
+    @property
+    def work(self) -> int:
+        """In multiply-adds of a product, which are about ten times as quick as one op here."""
+        return 10 * prod(self.shape) * len(self.assignments)
+
+
+@dataclass
+class Product:
+    a: Array
+    b: Array
+    c: Array
+    backward: bool
+
+    @property
+    def work(self) -> int:
+        return self.a.size * self.b.shape[1]
+
+
+class Operand(NamedTuple):
+    """A field that holds an address, and the elements that the instruction reaches from there."""
+
+    place: Array
+    offset: int  # bytes from the start of the place
+    shape: Shape
+    strides: Shape
+    written: bool
+
+    @staticmethod
+    def whole(place: Array, *, written: bool = False) -> Operand:
+        return Operand(place, 0, place.shape, place.strides, written)
+
 
 @dataclass
 class Instruction:
-    """One of the machine's other instructions. A place among the fields stands for its address."""
-
-    fields: list[Any]
-    backward: bool = False
+    kind: int
+    size: int
+    backward: bool
+    parts: list[list[Any]]  # the fields for each thread
+    work: int = 0
 
 
 @dataclass
@@ -66,7 +101,7 @@ class InNumPy:
     arguments: list[Any]
 
 
-Task = Chain | Instruction | InNumPy
+Task = Chain | Product | Instruction | InNumPy
 
 
 class Planner:
@@ -121,7 +156,7 @@ class Planner:
             return True
         if op is logic.require and entry.dtype == bool and not self.users[entry]:
             ok = self._contiguous(entry.inputs[0])
-            self._emit(Instruction([code.REQUIRE, ok, ok.size], entry.backward))
+            self._emit(Instruction(code.REQUIRE, 0, entry.backward, [[Operand.whole(ok), ok.size]]))
             return True
         if entry.dtype.kind != "f":
             return False
@@ -204,32 +239,30 @@ class Planner:
         self.copy(entry, copied)
         return copied
 
-    def pack(self, entry: Entry) -> None:
-        """Copy a product's right operand, once for all steps, if the machine cannot read its rows."""
-        if entry not in self._packed and entry.size and not has_adjacent_rows(self.layout[entry]):
-            self._packed[entry] = self._contiguous(entry)
+    def pack(self, entry: Entry, *, reused: bool = False) -> Array:
+        """A product's right operand, copied once for all steps if its rows are hard to read."""
+        place = self.layout[entry]
+        if entry not in self._packed and entry.size:
+            awkward = reused and place.strides[0] != row_pitch(place.shape, place.dtype)
+            if not has_adjacent_rows(place) or (awkward and place.size >= 4096):
+                self._packed[entry] = new_place(entry.shape, entry.dtype, padded=True)
+                self.copy(entry, self._packed[entry])
+        return self._packed.get(entry, place)
 
     def _product(self, entry: Entry, c: Array) -> bool:
         left, right = entry.inputs
-        a = self.layout[left]
-        if is_large(entry):
-            self._emit(InNumPy(np.matmul, [a, self._packed.get(right, self.layout[right]), c]))
-            return True
-        self.pack(right)
-        b = self._packed.get(right, self.layout[right])
-        fields = [
-            code.PRODUCT,
-            c.itemsize,
-            *c.shape,
-            len(b),
-            a,
-            *a.strides,
-            b,
-            b.strides[0],
-            c,
-            c.strides[0],
-        ]
-        self._emit(Instruction(fields, entry.backward))
+        a, (m, n) = self.layout[left], c.shape
+        if m * n * a.shape[1] >= _HUGE_PRODUCT:
+            self._emit(InNumPy(np.matmul, [a, self.layout[right], c]))
+        elif (
+            a.strides[0] == a.itemsize
+            and _tiles(n, m, c) * a.shape[1] + c.size < _tiles(m, n, c) * a.shape[1]
+        ):
+            flipped = new_place((n, m), c.dtype, padded=True)  # (A B)ᵀ = Bᵀ Aᵀ wastes fewer lanes
+            self._emit(Product(self.layout[right].T, a.T, flipped, entry.backward))
+            self._assign(identity, [flipped.T], c, entry)
+        else:
+            self._emit(Product(a, self.pack(right), c, entry.backward))
         return True
 
     def _move_rows(self, kind: int, index: Entry, table: Array, rows: Array) -> bool:
@@ -244,17 +277,15 @@ class Planner:
             return False
         indices = self._contiguous(index, np.dtype(np.int64))
         fields = [
-            kind,
-            table.itemsize,
-            index.size,
-            indices,
-            matrix,
-            *matrix.shape,
-            matrix.strides[0],
-            flat,
-            flat.strides[0],
+            *(index.size, Operand.whole(indices)),
+            *(
+                Operand.whole(matrix, written=kind == code.SCATTER),
+                *matrix.shape,
+                matrix.strides[0],
+            ),
+            *(Operand.whole(flat, written=kind == code.GATHER), flat.strides[0]),
         ]
-        self._emit(Instruction(fields, self._backward))
+        self._emit(Instruction(kind, table.itemsize, self._backward, [fields]))
         return True
 
     def _scatter(self, entry: Entry, out: Array) -> bool:
@@ -278,8 +309,9 @@ class Planner:
         return True
 
 
-def is_large(product: Entry) -> bool:
-    return bool(product.size * product.inputs[0].shape[1] >= _LARGE_PRODUCT)
+def _tiles(rows: int, columns: int, like: Array) -> float:
+    """The cost of one term of a product, in units of copying one element to its transpose."""
+    return rows * -(-columns * like.itemsize // code.LINE) / 2
 
 
 def _working_dtype(op: Primitive, inputs: Any, result: np.dtype[Any]) -> Any:

@@ -1,0 +1,222 @@
+"""The machine's routines, one for each kind of work. `instructions` says what their input means.
+
+A function that takes a vector `zero` is compiled once for each dtype and width that it is given.
+"""
+
+# mypy: disable-error-code="untyped-decorator"
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from tinygrad_rnn.compiler.native import instructions as code
+from tinygrad_rnn.compiler.native import intrinsics
+from tinygrad_rnn.compiler.native.intrinsics import (
+    elements,
+    load,
+    multiply_add,
+    splat,
+    store,
+    width_of,
+)
+
+OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+routine = numba.njit(no_cpython_wrapper=True, forceinline=False, **OPTIONS)
+inlined = numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)
+
+float32s, float64s = map(intrinsics.pointer_to, (types.float32, types.float64))
+int64s, int32s, uint8s = map(intrinsics.pointer_to, (types.int64, types.int32, types.uint8))
+apply, add = intrinsics.switch(code.KERNELS), intrinsics.kernel(np.add)
+fold_sum, fold_max, fold_min = (
+    intrinsics.fold(op.forward, start) for _, op, start in code.REDUCTIONS.values()
+)
+_DEPTH = 128  # terms of a product at a time, so that their operands stay in the cache
+
+
+@inlined
+def _pick(source: Any, step: int, n: int, out: Any) -> None:
+    for i in range(n):
+        out[i] = source[i * step]
+
+
+@routine
+def _read_converted(link: Any, address: int, n: int, out: Any, zero: Any) -> None:
+    intrinsics.keep_out_of_line(0)
+    dtype = link[5]
+    if link[1] == code.CONVERTED:
+        for i in range(0, n, width_of(zero)):
+            at, target = (
+                address + i * link[4],
+                elements(zero, out + i * (code.LINE // width_of(zero))),
+            )
+            if dtype == code.FLOAT32:
+                store(load(zero, float32s(at)), target, code.LINE)
+            elif dtype == code.FLOAT64:
+                store(load(zero, float64s(at)), target, code.LINE)
+            else:
+                store(load(zero, uint8s(at)), target, code.LINE)
+        return
+    values, stride = elements(zero, out), link[4]
+    if dtype == code.FLOAT32:
+        _pick(float32s(address), stride // 4, n, values)
+    elif dtype == code.FLOAT64:
+        _pick(float64s(address), stride // 8, n, values)
+    elif dtype == code.INT64:
+        _pick(int64s(address), stride // 8, n, values)
+    elif dtype == code.INT32:
+        _pick(int32s(address), stride // 4, n, values)
+    else:
+        _pick(uint8s(address), stride, n, values)
+
+
+@routine
+def _write_converted(link: Any, address: int, n: int, source: int, zero: Any) -> None:
+    intrinsics.keep_out_of_line(0)
+    dtype, stride = link[5], link[4]
+    step = width_of(zero) if link[1] == code.CONVERTED else 1
+    for i in range(0, n, step):
+        value = load(zero, elements(zero, source + i * (code.LINE // width_of(zero))))
+        at, count = address + i * stride, min(step, n - i)
+        if dtype == code.FLOAT32:
+            store(value, float32s(at), count)
+        elif dtype == code.FLOAT64:
+            store(value, float64s(at), count)
+        else:
+            store(value, uint8s(at), count)
+
+
+@inlined
+def _operand(zero: Any, line: Any, link: Any, address: int, n: int, scratch: int) -> Any:
+    """Where a link's operand lies side by side in the chain's dtype: in `scratch` if need be."""
+    if link[1] == code.ADJACENT:
+        return elements(zero, address)
+    if link[1] == code.REPEATED:
+        store(splat(zero, elements(zero, address)), elements(zero, scratch), code.BLOCK)
+    else:
+        _read_converted(link, address, n, scratch, line)
+    return elements(zero, scratch)
+
+
+@inlined
+def _block(
+    zero: Any, line: Any, at: int, end: int, row: int, column: int, n: int, scratch: int
+) -> None:
+    """Take `n` elements through the links that lie between two addresses."""
+    value = zero
+    while at < end:
+        link = int64s(at)
+        at += 8 * code.LINK
+        action, address = link[0], link[2] + row * link[3] + column * link[4]
+        if action < code.WHERE:
+            value = apply(action, value, _operand(zero, line, link, address, n, scratch), n)
+        elif action == code.STORE and link[1] == code.ADJACENT:
+            store(value, elements(zero, address), n)
+        elif action == code.STORE:
+            store(value, elements(zero, scratch), code.BLOCK)
+            _write_converted(link, address, n, scratch, line)
+        elif action == code.WHERE:  # its second operand is in the next link
+            chosen, link = load(zero, _operand(zero, line, link, address, n, scratch)), int64s(at)
+            at += 8 * code.LINK
+            address = link[2] + row * link[3] + column * link[4]
+            other = load(zero, _operand(zero, line, link, address, n, scratch))
+            value = intrinsics.select(value, chosen, other)
+        else:
+            total = elements(zero, address)
+            if action == code.SUM:
+                total[0] += fold_sum(value, n)
+            elif action == code.MAX:
+                total[0] = np.maximum(total[0], fold_max(value, n))
+            else:
+                total[0] = np.minimum(total[0], fold_min(value, n))
+
+
+@routine
+def chain(wide: Any, middle: Any, line: Any, at: int) -> None:
+    word = int64s(at)
+    rows, columns, scratch = word[4], word[5], word[6]
+    first, end = at + 8 * 7, at + word[1]
+    for row in range(rows):
+        column = 0
+        while column + width_of(wide) <= columns:
+            _block(wide, line, first, end, row, column, width_of(wide), scratch)
+            column += width_of(wide)
+        if column + width_of(middle) <= columns:
+            _block(middle, line, first, end, row, column, width_of(middle), scratch)
+            column += width_of(middle)
+        while column < columns:
+            _block(
+                line, line, first, end, row, column, min(columns - column, width_of(line)), scratch
+            )
+            column += width_of(line)
+
+
+@routine
+def product(zero: Any, at: int) -> None:
+    """C = A B, a tile at a time. Four running sums keep the multipliers busy."""
+    word = int64s(at)
+    size, m, n, k = word[3], word[4], word[5], word[6]
+    a_row, a_column, b_row, c_row = word[8], word[9], word[11], word[13]
+    done = 0
+    while done < k:
+        depth = k - done if k - done < 3 * _DEPTH else _DEPTH
+        for j in range(0, n, width_of(zero)):
+            i = 0
+            while i < m:
+                a, b = word[7] + i * a_row + done * a_column, word[10] + done * b_row + j * size
+                c = word[12] + i * c_row + j * size
+                s0 = load(zero, elements(zero, c)) if done else zero
+                s1 = s2 = s3 = zero
+                if i + 4 <= m:  # one sum for each of four rows
+                    c1, c2, c3 = (
+                        elements(zero, c + c_row),
+                        elements(zero, c + 2 * c_row),
+                        elements(zero, c + 3 * c_row),
+                    )
+                    if done:
+                        s1, s2, s3 = load(zero, c1), load(zero, c2), load(zero, c3)
+                    for _ in range(depth):
+                        row = load(zero, elements(zero, b))
+                        s0 = multiply_add(splat(zero, elements(zero, a)), row, s0)
+                        s1 = multiply_add(splat(zero, elements(zero, a + a_row)), row, s1)
+                        s2 = multiply_add(splat(zero, elements(zero, a + 2 * a_row)), row, s2)
+                        s3 = multiply_add(splat(zero, elements(zero, a + 3 * a_row)), row, s3)
+                        a, b = a + a_column, b + b_row
+                    store(s0, elements(zero, c), n - j)
+                    store(s1, c1, n - j)
+                    store(s2, c2, n - j)
+                    store(s3, c3, n - j)
+                    i += 4
+                else:  # one row, its terms dealt out to the four sums in turn
+                    for _ in range(depth):
+                        row = load(zero, elements(zero, b))
+                        s0, s1, s2, s3 = (
+                            s1,
+                            s2,
+                            s3,
+                            multiply_add(splat(zero, elements(zero, a)), row, s0),
+                        )
+                        a, b = a + a_column, b + b_row
+                    store(add(add(s0, s1), add(s2, s3)), elements(zero, c), n - j)
+                    i += 1
+        done += depth
+
+
+@routine
+def move_rows(zero: Any, at: int) -> bool:
+    """Gather or scatter. The only addresses that come from data, so each index is checked."""
+    word = int64s(at)
+    size, rows, length = word[3], word[7], word[8]
+    for i in range(word[4]):
+        index = int64s(word[5])[i]
+        if index < -rows or index >= rows:
+            return False
+        table, out = word[6] + (index + rows * (index < 0)) * word[9], word[10] + i * word[11]
+        for j in range(0, length, width_of(zero)):
+            here, there = elements(zero, table + j * size), elements(zero, out + j * size)
+            if word[0] == code.GATHER:
+                store(load(zero, here), there, length - j)
+            else:
+                store(add(load(zero, here), load(zero, there)), here, length - j)
+    return True

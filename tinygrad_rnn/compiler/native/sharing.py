@@ -1,0 +1,65 @@
+"""Share work among threads.
+
+Every instruction is cut into parts by its rows. The sequences of a batch do not meet until the
+loss, so a thread can usually run its part of hundreds of instructions without waiting for another.
+That is not assumed but found, from the bytes that each part reads and writes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+from tinygrad_rnn.compiler.native.tasks import Instruction, Operand
+
+LEAST_WORK = 400_000  # multiply-adds, about ten microseconds: less is not worth handing over
+LEAST_TOTAL_WORK = 25_000_000  # below it, moving data between cores costs more than they gain
+_GRAIN = 16  # bytes that count as one place
+
+
+def cuts(length: int, unit: int, threads: int) -> list[tuple[int, int]]:
+    """Ranges that cover `length` in whole units, one for each thread that can have one."""
+    units = -(-length // unit)
+    parts = min(threads, units)
+    return list(pairwise(min(length, -(-units * i // parts) * unit) for i in range(parts + 1)))
+
+
+def stretches(
+    instructions: list[Instruction], threads: int, size: int, offset: Callable[[Operand], int]
+) -> Iterator[list[Instruction]]:
+    """Runs of instructions in which no thread touches what another writes, in a buffer of `size`."""
+    read, written = ([bytearray(size // _GRAIN + 1) for _ in range(threads)] for _ in range(2))
+    stretch: list[Instruction] = []
+    marked: list[tuple[bytearray, int, int]] = []
+    for instruction in instructions:
+        spans = {
+            (thread, x.written, *_span(x, offset(x)))
+            for thread, part in enumerate(instruction.parts)
+            for x in part
+            if type(x) is Operand
+        }
+        if any(
+            written[other].find(1, start, stop) >= 0
+            or (writes and read[other].find(1, start, stop) >= 0)
+            for thread, writes, start, stop in spans
+            for other in range(threads)
+            if other != thread
+        ):
+            yield stretch
+            for marks, start, stop in marked:
+                marks[start:stop] = bytes(stop - start)
+            stretch, marked = [], []
+        stretch.append(instruction)
+        for thread, writes, start, stop in spans:
+            marks = (written if writes else read)[thread]
+            marks[start:stop] = b"\1" * (stop - start)
+            marked.append((marks, start, stop))
+    yield stretch
+
+
+def _span(operand: Operand, start: int) -> tuple[int, int]:
+    low, high = start, start + operand.place.itemsize
+    for length, stride in zip(operand.shape, operand.strides, strict=True):
+        reach = (length - 1) * stride
+        low, high = (low, high + reach) if reach > 0 else (low + reach, high)
+    return low // _GRAIN, -(-high // _GRAIN)
