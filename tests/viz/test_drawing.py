@@ -89,6 +89,27 @@ def test_three_steps_of_any_cell_make_a_slide(cell, unroll):
         assert {f"step {x.step}" for x in boxes} == {title}
 
 
+@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize(("detail", "steps"), [("ops", 2), ("ops", 11), ("gates", 11)])
+def test_state_lines_stay_level(cell, detail, steps, unroll):
+    run = unroll(cell, steps)
+    picture = LaidOut(tg.draw(run.loss, detail=detail))
+    for name in run.states:
+        line = [picture.titled(name + subscript(t))[0] for t in range(steps + 1)]
+        assert np.ptp([centre(node)[1] for node in line]) <= 1
+
+
+def test_a_state_that_is_made_early_leaves_in_a_straight_line(unroll):
+    class Early(nn.LSTMCell):
+        def forward(self, x, state):
+            c = (state[1] + self.W_i @ tg.concat([state[0], x])).named("c")
+            a, b = (tg.sigmoid(c + bias) for bias in (self.b_f, self.b_o))
+            return (a * b + (a - b)).named("h"), c
+
+    picture = LaidOut(tg.draw(unroll(Early(3, 4, rng=0)).loss))
+    assert np.ptp([centre(picture.titled("c" + subscript(t))[0])[1] for t in range(4)]) <= 1
+
+
 def test_a_gate_shows_its_formula_and_how_far_it_is_open(unroll):
     run = unroll()
     picture = LaidOut(tg.draw(run.loss))
@@ -216,6 +237,12 @@ def test_an_overflow_is_drawn_without_a_warning(linear_run):
         h.backward()
     assert "overflows" in tg.draw(h).source
     assert "inf" in tg.draw(h, detail="gates").source
+
+
+def test_a_batch_run_one_sequence_at_a_time_stays_readable(unroll):
+    cell = nn.RNNCell(3, 4, rng=0)
+    total = sum(unroll(cell, 6, backward=False).loss for _ in range(30))
+    assert "the first 24 of 30 states" in tg.draw(total).source
 
 
 def test_losses_are_compared_in_order(unroll):

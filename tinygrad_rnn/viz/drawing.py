@@ -106,11 +106,11 @@ def draw_scene(scene: Scene, names: Names, with_gradients: bool = False) -> Draw
     run = scene.run
     if len(scene.items) > MOST_NODES:
         raise _too_large(run, scene.detail, f"{len(scene.items):,} nodes")
+    if with_gradients or _went_backward(run):
+        scene.add_gradients()
     layout = Layout(scene)
     if sum(abs(x.head.column - x.tail.column) for x in layout.links) > MOST_CROSSED:
         raise _too_large(run, scene.detail, "too many long edges")
-    if with_gradients or _went_backward(run):
-        scene.add_gradients()
     return Drawing(GraphPicture(scene, layout, names).source, scene.detail)
 
 

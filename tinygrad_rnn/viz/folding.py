@@ -19,7 +19,7 @@ class Role(Enum):
 
 def is_shared(leaf: Tensor, run: Unrolled) -> bool:
     """A weight, or data that several steps read."""
-    if leaf.op or any(leaf is track.initial for track in run.states):
+    if leaf.op or leaf in run.starts:
         return False
     blocks = {run.block_of[user] for user in run.users[leaf] if user in run.block_of}
     return len(blocks) > 1 or (isinstance(leaf, Parameter) and bool(run.steps or leaf.ndim))
@@ -29,7 +29,6 @@ def fold(run: Unrolled) -> dict[Tensor, Role]:
     roles: dict[Tensor, Role] = {}
     weighted: set[Tensor] = set()  # a weight appears in its formula
     length: dict[Tensor, int] = {}
-    initial = {track.initial for track in run.states}
 
     def paths_meet(node: Tensor) -> bool:
         paths = {x for x in sources(node) if roles[x] is not Role.FIXED}
@@ -46,7 +45,7 @@ def fold(run: Unrolled) -> dict[Tensor, Role]:
         length[node] = 0 if plain_junction else 1 + sum(length[x] for x in folded)
         is_data = node.dtype.kind == "f" and not node.requires_grad
 
-        if node is run.output or node in initial or node in run.track_of:
+        if node is run.output or node in run.starts or node in run.track_of:
             shown = True
         elif not node.op:
             shown = not is_shared(node, run) and bool(

@@ -151,7 +151,7 @@ class GraphPicture:
         if item.state:
             look |= {"color": colour, "fillcolor": paler(colour, 0.17), "penwidth": "2"}
         elif is_gate(node) or (node.step is not None and item in self._fed and item.weighted):
-            look |= {"fillcolor": GATE, "width": "1.8" if item.weighted else ".3"}
+            look |= {"fillcolor": GATE, "width": "1.8" if item.weighted and not self._ops else ".3"}
         elif not node.op and node.requires_grad:
             look |= {"fillcolor": "#ECE6F5"}
         if item.kind is Kind.CUT or (item.kind is Kind.COPY and node.op):

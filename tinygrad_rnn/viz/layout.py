@@ -4,8 +4,10 @@ Left to itself it would lay each step out differently, and bend the states' line
 """
 
 from collections import defaultdict
+from dataclasses import replace
 from itertools import pairwise
 
+from tinygrad_rnn.formulas import INFIX
 from tinygrad_rnn.viz.scene import Item, Kind, Link, Scene
 from tinygrad_rnn.viz.unrolling import Block, Layer, Track
 
@@ -26,9 +28,10 @@ class Layout:
             self._before[head].append(tail)
             self._after[tail].append(head)
         for items in self.blocks.values():
-            self._columns_within(items, stacking=scene.detail == "gates")
+            self._columns_within(items, compact=scene.detail == "gates" or scene.is_long)
             self._straighten(items)
             self._heights_within(items)
+            self._add_exits(items)
         self._place_in_time()
         self._bundle_long_links()
         self.side_by_side = len({block.step for block in self.blocks}) < len(self.blocks)
@@ -52,7 +55,7 @@ class Layout:
         inside = (other for other in neighbours[item] if other.block is item.block)
         return sorted(inside, key=lambda other: other.tensor.serial)
 
-    def _columns_within(self, items: list[Item], stacking: bool) -> None:
+    def _columns_within(self, items: list[Item], compact: bool) -> None:
         """Each item goes after its inputs, but a chain of boxes shares a column to save width."""
         late: set[Item] = set()  # the new states, and what follows from them
 
@@ -60,7 +63,9 @@ class Layout:
             return item.kind is Kind.BOX and bool(self._before[item])
 
         def stacks(tail: Item, head: Item) -> bool:
-            if not (stacking and wide(tail) and wide(head)) or (head.state and tail not in late):
+            if not (wide(tail) and wide(head)) or (
+                tail not in late and (head.state or not compact)
+            ):
                 return False
             first, *others = [x for x in self._inside(tail, self._after) if wide(x)]
             return not others or (len(others) == 1 and (first, others[0]) in self._link)
@@ -68,7 +73,7 @@ class Layout:
         for item in items:
             before = self._inside(item, self._before)
             item.column = max((x.column + (not stacks(x, item)) for x in before), default=0)
-            if any(x.kind is Kind.COPY for x in before) and not stacking:
+            if any(x.kind is Kind.COPY for x in before) and not compact:
                 # Weights get a column of their own, for a fanned-out input to pass through.
                 fans = (x.column + 2 for x in before if len(self._after[x]) > 1 and self._before[x])
                 item.column = max([item.column, *fans])
@@ -104,10 +109,10 @@ class Layout:
             if end not in ways:
                 self._link[entry, end] = Link(entry, end, visible=False)
                 self.links.append(self._link[entry, end])
-            carried = True  # the state itself goes on until a box turns it into something else
+            carried = True  # the state itself goes on through sums and products, and no further
             for tail, head in pairwise(ways.get(end, [entry, end])):
                 link = self._link[tail, head]
-                carried &= tail.kind is not Kind.BOX
+                carried &= tail.kind is not Kind.BOX or getattr(tail.tensor.op, "name", "") in INFIX
                 tail.lane, link.straight, link.state = (
                     end.state,
                     True,
@@ -132,6 +137,18 @@ class Layout:
         if items[0].block and items[0].block.layer.backwards:  # its output faces the other's
             for item in items:
                 item.height = -item.height
+
+    def _add_exits(self, items: list[Item]) -> None:
+        """A state's line leaves from the last column. From any other it would bend."""
+        last = max(item.column for item in items)
+        for item in [x for x in items if x.state and x.kind is Kind.BOX and x.column < last]:
+            leaving = [self._link[item, x] for x in self._after[item] if x.block is not item.block]
+            for link in [x for x in leaving if x.straight][:1]:
+                point = replace(item, id=f"{item.id}_exit", kind=Kind.TAP, column=last)
+                self.links.append(replace(link, head=point))
+                link.tail = point
+                items.append(point)
+                self.items.append(point)
 
     def _place_in_time(self) -> None:
         """Move the blocks to their steps, and fit what is outside them around and between."""
@@ -229,6 +246,10 @@ class Layout:
             for tail, head in pairwise(line if inward else line[::-1]):
                 self.links.append(Link(tail, head, straight=hub not in (tail, head)))
             self.items += taps.values()
+            row = sorted(
+                (x for x in links if self._is_between(x.tail)), key=lambda x: x.tail.column
+            )
+            self.links += [Link(a.head, b.tail, visible=False) for a, b in pairwise(row)]
 
 
 def _boxes_then_length(way: list[Item]) -> tuple[int, int]:

@@ -12,7 +12,7 @@ class Names:
 
     def __init__(self, run: Unrolled) -> None:
         self._run = run
-        self._initial = {track.initial: track for track in run.states}
+        self._initial = run.starts
         self._made_up: dict[Tensor, str] = {}
         taken = {node.name for node in run.nodes}
         counts: Counter[str] = Counter()

@@ -12,9 +12,7 @@ from tinygrad_rnn.viz.folding import Role, fold, is_shared
 from tinygrad_rnn.viz.gradients import Sums, gradients_of
 from tinygrad_rnn.viz.unrolling import Block, Track, Unrolled, sources
 
-COPIED_STEPS = (
-    10  # in a longer picture, weights are only named in formulas: layout takes half the time
-)
+LONG = 10  # steps. Past it, weights are only named in formulas, which halves the time of a layout
 
 
 class Kind(Enum):
@@ -64,10 +62,11 @@ class Scene:
         self.item_of: dict[Tensor, Item] = {}  # for a folded tensor, the item it is part of
         self.shown = set(nodes)
         self._number = {node: number for number, node in enumerate(run.nodes)}
-        self._state_of = {track.initial: track for track in run.states}
+        self._state_of = dict(run.starts)
         self._state_of |= {x: track for track in run.states for x in track.tensors.values()}
         self._shared = {node for node in run.nodes if is_shared(node, run)}
-        if len({node.step for node in nodes if node.op} - {None}) > COPIED_STEPS:
+        self.is_long = len({node.step for node in nodes if node.op} - {None}) > LONG
+        if self.is_long:
             self.roles |= dict.fromkeys(self._shared, Role.FIXED)
         self.shares_weights = len(run.steps) > 1 and any(
             x.requires_grad and len({user.step for user in run.users[x]}) > 1 for x in self._shared
@@ -176,8 +175,7 @@ class Scene:
             for carrier in self._carriers.get((node, position), ()):
                 sums.add(carrier, gradient)
 
-        starts = [track.initial for track in self.run.states if track.initial is not None]
-        gradients = gradients_of(self.run.output, report, data=starts)
+        gradients = gradients_of(self.run.output, report, data=self.run.starts)
         for item in self.items.values():
             if item in sums and item.tensor.requires_grad:
                 item.gradient = sums.total(item, item.tensor.shape)

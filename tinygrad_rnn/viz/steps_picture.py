@@ -15,6 +15,7 @@ from tinygrad_rnn.viz.timelines import FAINT, LOUD, Series
 from tinygrad_rnn.viz.unrolling import Track, Unrolled
 
 SUMMARY_WIDTH = 215
+MOST_ROWS = 24
 UNFOLDED = 8  # a run of so many steps shows them all
 MOST_BARS, CHART_WIDTH, CHART_HEIGHT = 120, 600, 110
 
@@ -48,6 +49,8 @@ def rows_of(run: Unrolled, title: str, steps: set[int], with_gradients: bool) ->
 class StepsPicture:
     def __init__(self, rows: list[Row], with_gradients: bool) -> None:
         self._with_gradients = with_gradients
+        left_out = f"the first {MOST_ROWS} of {len(rows):,} states" * (len(rows) > MOST_ROWS)
+        rows = rows[:MOST_ROWS]
         decays = np.concatenate([[1.0], *(row.series.decay[row.places] for row in rows)])
         powers = np.log10(decays[(decays > 0) & np.isfinite(decays)])
         self._top = int(np.ceil(powers.max() - 0.3))  # a little over 1 needs no decade of its own
@@ -58,7 +61,7 @@ class StepsPicture:
                 "gradient's norm over the last step's, on a log scale   |   "
                 f"pale: under {FAINT:.0%}   |   red: over {LOUD:.0f} times"
             ]
-        legend += [""]
+        legend += [left_out]
         title = "How much of the signal reaches each step?" * with_gradients
         graph = new_graph(legend, title, labelloc="t", nodesep=".15", ranksep=".35")
         for number, row in reversed(list(enumerate(rows))):  # Graphviz stacks them upward

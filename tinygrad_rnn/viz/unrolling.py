@@ -83,6 +83,7 @@ class Unrolled:
         self.tracks = [track for layer in self.layers for track in self._find_tracks(layer)]
         self.states = [track for track in self.tracks if track.is_state]
         self.states.sort(key=lambda track: (track.layer.blocks[0].ops[0].serial, track.lane))
+        self.starts = {x.initial: x for x in self.states if x.initial is not None}
         self._adopt_inputs()
         self.track_of = {x: track for track in self.tracks for x in track.tensors.values()}
         repeated = Counter(track.name for track in self.tracks)
@@ -199,9 +200,8 @@ class Unrolled:
 
     def _adopt_inputs(self) -> None:
         """What only one block reads, such as `x[t]`, belongs to that block."""
-        initial = {track.initial for track in self.states}
         for node in reversed(self.nodes):
-            if node in self.block_of or node in initial or isinstance(node, Parameter):
+            if node in self.block_of or node in self.starts or isinstance(node, Parameter):
                 continue
             readers = {self.block_of.get(user) for user in self.users[node]}
             if len(readers) == 1 and (block := readers.pop()):
