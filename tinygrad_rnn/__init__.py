@@ -30,7 +30,8 @@ from tinygrad_rnn.engine.tensor import Parameter, Tensor
 from tinygrad_rnn.engine.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 
 if TYPE_CHECKING:
-    from tinygrad_rnn import nn, optim, testing
+    import tinygrad_rnn.testing as testing
+    from tinygrad_rnn import nn, optim
     from tinygrad_rnn.compiler import jit, source
     from tinygrad_rnn.viz import diagnose, draw, explain, explore, timeline
 

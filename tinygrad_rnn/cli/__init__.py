@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -16,8 +15,7 @@ def main(args: Sequence[str] | None = None) -> None:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback(help="See how gradients flow through recurrent networks.")(lambda: None)
     for name in args[:1] if args and args[0] in COMMANDS else COMMANDS:  # import only what runs
-        if find_spec(f"{__name__}.{name}"):
-            app.command(name)(import_module(f"{__name__}.{name}").command)
+        app.command(name)(import_module(f"{__name__}.{name}").command)
     try:
         status = app(args or ["--help"], prog_name="tinygrad-rnn", standalone_mode=False)
     except (KeyboardInterrupt, typer.Abort):

@@ -83,7 +83,7 @@ def literal(x: Any) -> str | None:
         if x.dtype == int and x.ndim == 1 and np.array_equal(x, np.arange(x.size)):
             return f"np.arange({x.size})"
         if x.ndim and not np.any(x):
-            return f"np.zeros({x.shape[0] if x.ndim == 1 else x.shape}{dtype * (x.dtype != float)})"
+            return f"np.zeros({x.size if x.ndim == 1 else x.shape}{dtype * (x.dtype != float)})"
         return f"np.array({literal(x.tolist())}{dtype * (x.dtype not in (bool, int, float))})"
     if isinstance(x, np.dtype) or (isinstance(x, type) and issubclass(x, np.generic)):
         return f"np.{np.dtype(x).name}"

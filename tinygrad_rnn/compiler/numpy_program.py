@@ -28,8 +28,10 @@ def _operand(text: str) -> str:
 def _template(op: Primitive) -> str | None:
     """An op's own single line as a format string, such as `np.tanh({x})`."""
     expression = expression_of(op) if is_built_in(op) else None
+    if not expression:
+        return None
     names = "|".join([*(p.name for p in op.values), *op.settings, "parts"])
-    return expression and re.sub(rf"(?<![\w.])({names})\b(?!=)", r"{\1}", ast.unparse(expression))
+    return re.sub(rf"(?<![\w.])({names})\b(?!=)", r"{\1}", ast.unparse(expression))
 
 
 class Body:
@@ -133,7 +135,7 @@ class Body:
 
 
 def checked_forward(entry: Entry) -> Callable[..., Any]:
-    """An op's forward function. A user's is held to the shape and dtype that it was recorded with."""
+    """An op's forward function. A user's is held to its recorded shape and dtype."""
     op, expected = entry.op, (entry.shape, entry.dtype)
     assert op
 

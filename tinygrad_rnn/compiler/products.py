@@ -50,10 +50,17 @@ def _block(at: Entry, x: Entry, axis: int, start: int, stop: int) -> Entry:
     return at.beside(getitem, (x,), shape, pattern=(slice(None),) * axis + (slice(start, stop),))
 
 
+def _is_flip(entry: Entry) -> bool:
+    return entry.op is transpose and not entry.options["axes"]
+
+
+def _flipped(x: Entry) -> Entry:
+    return x.sources[0] if _is_flip(x) else x.beside(transpose, (x,), x.shape[::-1], axes=None)
+
+
 def _joined(at: Entry, parts: list[Entry], axis: int) -> Entry:
-    if all(part.op is transpose and not part.options["axes"] for part in parts):
-        inner = _joined(at, [part.inputs[0] for part in parts], 1 - axis)
-        return at.beside(transpose, (inner,), inner.shape[::-1], axes=None)
+    if all(map(_is_flip, parts)):
+        return _flipped(_joined(at, [part.inputs[0] for part in parts], 1 - axis))
     length, width = sum(part.shape[axis] for part in parts), parts[0].shape[1 - axis]
     return at.beside(_concat, parts, (width, length) if axis else (length, width), axis=axis)
 
@@ -90,7 +97,9 @@ def _merge_by_right_operand(tape: Tape, *, weights: bool) -> None:
     groups = [g for g in _sharing(tape.entries, side=1) if (g[0].inputs[1] in fixed) == weights]
     for group in sorted(groups, key=len, reverse=True)[:_MOST_SHARED_OPERANDS]:
         # Members that lie equally many members deep cannot depend on each other.
-        members, depth, levels = set(group), {}, defaultdict(list)
+        members = set(group)
+        depth: dict[Entry, int] = {}
+        levels: dict[int, list[Entry]] = defaultdict(list)
         for entry in tape.entries:
             deepest = max([depth.get(x, 0) for x in entry.inputs], default=0) if levels else 0
             if entry in members:
@@ -118,7 +127,11 @@ def _merge_sums(tape: Tape) -> None:
         """What a term is, reshaping aside, provided that the sum alone reads it."""
         if len(users[term]) > 1:
             return None
-        return only_for_us(term.inputs[0]) if term.op is reshape else term
+        inner = only_for_us(term.inputs[0]) if term.op is reshape or _is_flip(term) else term
+        if _is_flip(term):  # (A B)ᵀ = Bᵀ Aᵀ, as in the gradient of `x @ W.T`
+            flips = inner and is_product(inner) and inner.shape == term.shape[::-1]
+            return _product(inner, *map(_flipped, inner.inputs[::-1])) if inner and flips else term
+        return inner
 
     for root in [e for e in tape.entries if _is_plain_sum(e) and not is_inner(e)]:
         terms, pending = [], list(root.inputs[::-1])
@@ -127,7 +140,7 @@ def _merge_sums(tape: Tape) -> None:
             pending += term.inputs[::-1] if is_inner(term) else ()
             terms += [] if is_inner(term) else [term]
         products: dict[Shape, list[Entry]] = defaultdict(list)
-        rest = []
+        rest: list[Entry] = []
         for term in sorted(terms, key=_in_time):
             core = only_for_us(term)
             (products[core.shape] if core and is_product(core) else rest).append(core or term)

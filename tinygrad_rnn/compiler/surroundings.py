@@ -163,7 +163,7 @@ class Surroundings:
         """Hold them back until some code mentions them: `self.epoch` may change unread."""
         for name, value in attributes.items():
             special = name.startswith("__")
-            if not special or isinstance(value, types.FunctionType) and name != "__init__":
+            if not special or (isinstance(value, types.FunctionType) and name != "__init__"):
                 getter = functools.partial(attributes.get, name)
                 self._unmentioned.append(
                     ("forward" if everything or special else name, f"{path}.{name}", getter)

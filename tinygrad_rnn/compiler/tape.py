@@ -127,7 +127,7 @@ def fingerprint(entry: Entry) -> tuple[Any, ...]:
     if entry.constant:
         return entry.shape, entry.dtype, np.asarray(entry.example).tobytes()
     inputs = [x if type(x) is Entry else repr(x) for x in entry.inputs]
-    return entry.op, entry.options and repr(entry.options) or "", *inputs
+    return entry.op, repr(entry.options), *inputs
 
 
 def _shortcut(entry: Entry) -> Entry:

@@ -17,7 +17,6 @@ from tinygrad_rnn.engine.graph import (
     freeze,
     serials,
     to_array,
-    value_of,
 )
 from tinygrad_rnn.engine.numpy_bridge import call_numpy
 from tinygrad_rnn.engine.ops import elementwise, logic, products, reductions, shapes

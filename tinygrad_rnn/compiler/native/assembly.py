@@ -39,7 +39,7 @@ class Assembly:
         offsets, size = _allocate([task for section in lowered for task in section], lasting)
 
         memory = np.zeros(size + code.MARGIN + code.LINE, np.uint8)
-        self.buffer = memory[-address(memory) % code.LINE :]
+        self.buffer = memory[-address(memory) % code.LINE :][: size + code.MARGIN]
         self._base = address(self.buffer)
         self._shifts = {id(array): offset - address(array) for array, offset in offsets}
         self._offsets: dict[int, tuple[int, Array]] = {}

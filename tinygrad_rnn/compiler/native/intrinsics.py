@@ -120,28 +120,23 @@ def load(builder: Any, result: Any, like: Any, pointer: Any) -> Any:
 @_intrinsic(lambda vector, pointer, n: types.void)
 def store(builder: Any, result: Any, vector: Any, pointer: Any, n: Any) -> None:
     """Write the first `n` lanes."""
-    stored = ir.VectorType(pointer.type.pointee, vector.type.count)
-    value, target = (
-        _converted(builder, vector, stored),
-        builder.bitcast(pointer, stored.as_pointer()),
-    )
-    with builder.if_else(builder.icmp_signed(">=", n, n.type(stored.count)), likely=True) as (
-        whole,
-        part,
-    ):
+
+    def write(value: Any, at: Any) -> None:
+        builder.store(value, builder.bitcast(at, value.type.as_pointer()), align=1)
+
+    value = _converted(builder, vector, ir.VectorType(pointer.type.pointee, vector.type.count))
+    is_whole = builder.icmp_signed(">=", n, n.type(value.type.count))
+    with builder.if_else(is_whole, likely=True) as (whole, part):
         with whole:
-            builder.store(value, target, align=1)
-        with part:
-            name = f"llvm.masked.store.v{stored.count}{stored.element.intrinsic_name}.p0"
-            call_llvm(
-                builder,
-                name,
-                ir.VoidType(),
-                value,
-                target,
-                I32(1),
-                _first(builder, n, stored.count),
-            )
+            write(value, pointer)
+        with part:  # a piece for each bit of n, which is quicker than a masked store
+            while value.type.count > 1:
+                low, high = (half.value for half in Lanes(builder, value).halves())
+                length = builder.and_(n, n.type(low.type.count))
+                wanted = builder.icmp_signed("!=", length, n.type(0))
+                with builder.if_then(wanted):
+                    write(low, pointer)
+                value, pointer = builder.select(wanted, high, low), builder.gep(pointer, [length])
 
 
 @_intrinsic(lambda a, b, c: a)

@@ -92,7 +92,7 @@ class Layout:
         joins = [e for e in tape.entries if e.op in JOINS and len(e.sources) == len(e.inputs)]
         for entry, place in wished:
             self._settle(entry, place)
-        for join in sorted(reversed(joins), key=lambda e: e.size, reverse=True):  # outer ones first
+        for join in sorted(joins, key=lambda e: e.size)[::-1]:  # outer ones first
             if join not in self.places and (span := self._span(join)) is not None:
                 self.places[join] = span
             else:

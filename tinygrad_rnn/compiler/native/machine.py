@@ -62,7 +62,7 @@ def _execute_share(share: int) -> bool:
 
 
 @inlined
-def _execute_shared(at: int, mailboxes: int) -> bool:
+def _execute_shared(at: int, mailboxes: int) -> Any:
     """Run the first share, the only one that can fail, and offer the others. One that no helper has
     taken is taken back, so a helper that is asleep or has no core costs nothing but its help."""
     first, end = at + 8 * code.HEADER, at + int64s(at)[1]

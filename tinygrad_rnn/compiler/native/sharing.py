@@ -27,7 +27,7 @@ def cuts(length: int, unit: int, threads: int) -> list[tuple[int, int]]:
 def stretches(
     instructions: list[Instruction], threads: int, size: int, offset: Callable[[Operand], int]
 ) -> Iterator[list[Instruction]]:
-    """Runs of instructions in which no thread touches what another writes, in a buffer of `size`."""
+    """Runs of instructions in which no thread touches what another writes."""
     read, written = ([bytearray(size // _GRAIN + 1) for _ in range(threads)] for _ in range(2))
     stretch: list[Instruction] = []
     marked: list[tuple[bytearray, int, int]] = []

@@ -129,9 +129,9 @@ class Planner:
         return tasks
 
     def copy(self, entry: Entry, out: Array) -> None:
-        if out.size and not same_place(self.layout[entry], out):
-            if not self._assign(identity, [entry], out):
-                self._emit(InNumPy(np.copyto, [out, self.layout[entry]]))
+        needed = out.size and not same_place(self.layout[entry], out)
+        if needed and not self._assign(identity, [entry], out):
+            self._emit(InNumPy(np.copyto, [out, self.layout[entry]]))
 
     def _follow(self, entry: Entry) -> None:
         if any(x in self._made or x in self._unfinished for x in entry.sources):
@@ -318,7 +318,7 @@ def _working_dtype(op: Primitive, inputs: Any, result: np.dtype[Any]) -> Any:
     """The floats in which a chain gives NumPy's answer: None if either kind does, False if none."""
     if op is where:
         condition, *inputs = inputs
-        if getattr(condition, "dtype", None) != bool:
+        if not hasattr(condition, "dtype") or condition.dtype.kind != "b":
             return False
     dtypes = [x.dtype for x in inputs if hasattr(x, "dtype")]
     if any(dtype not in code.DTYPES for dtype in dtypes):

@@ -1,0 +1,98 @@
+"""The printed program reads like handwork, and runs with NumPy alone."""
+
+import ast
+
+import numpy as np
+import pytest
+from hypothesis import given
+from numpy.testing import assert_allclose
+
+import tinygrad_rnn as tg
+from tinygrad_rnn import nn, optim
+from tinygrad_rnn.testing import strategies
+
+
+def load(text):
+    """The program's first function, and its globals."""
+    assert "tinygrad_rnn" not in text
+    namespace = {}
+    exec(text, namespace)
+    first = next(node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef))
+    return namespace[first.name], namespace
+
+
+def rnn_loss(W, U, b, xs, V, target):
+    h = np.zeros(2)
+    for t, x in enumerate(xs, 1):
+        with tg.step(t):
+            h = tg.tanh(W @ h + U @ x + b).named("h")
+    return tg.cross_entropy(V @ h, target)
+
+
+def test_the_gradient_of_an_rnn_is_backpropagation_through_time():
+    W, U, b = [[0.5, -0.3], [0.2, 0.4]], [[0.8], [-0.5]], [0, 0.1]
+    arguments = W, U, b, [[1.0], [0.0]], [[1.0, -1.0], [-1.0, 1.0]], 0
+    text = tg.source(tg.grad(rnn_loss), *arguments)
+    assert "h2 = np.tanh(W @ h1 + U @ xs[1] + b)" in text
+    assert (
+        """
+    # backward, step 2
+    delta2 = d_h2 * (1 - h2 * h2)
+    d_W = np.outer(delta2, h1)
+    d_h1 = W.T @ delta2
+
+    # backward, step 1
+    delta1 = d_h1 * (1 - h1 * h1)
+    d_W = d_W + np.outer(delta1, np.zeros(2))
+"""
+        in text
+    )
+    expected = [[-0.369325, 0.211320], [0.444880, -0.254551]]
+    assert_allclose(load(text)[0](*arguments), expected, atol=5e-7)
+
+
+@given(strategies.programs(max_lines=10, scalar=True))
+def test_drawn_programs(program):
+    f = tg.value_and_grad(program.f)
+    value, gradient = load(tg.source(f, *program.inputs))[0](*program.inputs)
+    for actual, expected in zip((value, gradient), f(*program.inputs), strict=True):
+        assert_allclose(actual, expected, atol=1e-12)
+
+
+def test_a_training_step_updates_its_globals():
+    layer, head = nn.LSTM(2, 3, 2, dropout=0.5, rng=0), nn.Linear(3, 2, rng=1)
+    optimizer = optim.Adam(layer.parameters() + head.parameters(), 0.1)
+
+    def update(batch):
+        optimizer.zero_grad()
+        output, _ = layer(batch["xs"], lengths=batch["lengths"])
+        loss = tg.cross_entropy(head(output[0]), [0, 1])
+        loss.backward()
+        optim.clip_grad_norm(optimizer.params, 1)
+        optimizer.step()
+        return loss
+
+    batch = {"xs": np.random.default_rng(0).normal(size=(3, 2, 2)), "lengths": np.array([3, 2])}
+    run, namespace = load(tg.source(update, batch))
+    assert_allclose([run(batch) for _ in range(3)], [update(batch).item() for _ in range(3)])
+    assert_allclose(namespace["weight"], head.weight.data)
+
+
+def test_a_users_op_and_its_rule_are_copied_in():
+    @tg.primitive(lambda g, y, x, gain: gain * g * np.cosh(x))
+    def sinh(x, *, gain=1.0):
+        return gain * np.sinh(x)
+
+    f = tg.value_and_grad(lambda x: sinh(x, gain=2.0).sum())
+    value, gradient = load(tg.source(f, np.zeros(2)))[0](np.ones(2))
+    assert_allclose([value, *gradient], [4 * np.sinh(1), 2 * np.cosh(1), 2 * np.cosh(1)])
+
+
+@pytest.mark.parametrize(
+    "name", ["h:0", "a\\", '<x> & "y"', "brána", "вентиль", "np", "lambda", "x\nraise Exit", "{a}"]
+)
+def test_a_name_never_becomes_code(name):
+    w = tg.Parameter(3.0, name=name)
+    text = tg.source(tg.grad(lambda x: tg.sin((w * x).named(name))), 0.0)
+    assert_allclose(load(text)[0](1.0), 3 * np.cos(3))
+    assert name in text or not name.isalpha()
