@@ -42,8 +42,7 @@ def test_the_gradient_of_an_rnn_is_backpropagation_through_time():
     d_h1 = W.T @ delta2
 
     # backward, step 1
-    delta1 = d_h1 * (1 - h1 * h1)
-    d_W = d_W + np.outer(delta1, np.zeros(2))
+    d_W = d_W + np.outer(d_h1 * (1 - h1 * h1), np.zeros(2))
 """
         in text
     )
