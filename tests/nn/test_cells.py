@@ -1,4 +1,5 @@
 import copy
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -178,3 +179,60 @@ def test_a_users_cell_needs_only_its_equations():
 def test_wrong_shapes_name_the_expected_and_the_given(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+class Sums(nn.Cell):
+    """Two parts that it does not declare, and that it starts itself."""
+
+    def __init__(self, input_size, hidden_size):
+        self.input_size, self.hidden_size = input_size, hidden_size
+
+    def forward(self, x, state):
+        h, c = (0, 0) if state is None else state
+        return h + c + x, c + x
+
+
+class SizedSums(Sums):
+    __init__ = nn.Cell.__init__
+
+    def forward(self, x, state=None):
+        return super().forward(x, state)
+
+
+class ListedSums(Sums):
+    def forward(self, x, state):
+        return list(super().forward(x, state))
+
+
+class NamedSums(Sums):
+    State = namedtuple("State", "h c")
+
+    def forward(self, x, state):
+        return self.State(*super().forward(x, state and (state.h, state.c)))
+
+
+@pytest.mark.parametrize("kind", [Sums, SizedSums, ListedSums, NamedSums])
+def test_a_cell_may_start_a_state_of_two_parts_itself(kind):
+    x = np.ones((3, 2, 1))  # a batch of two, which `h, c = state` would split in silence
+    h, c = unroll(kind(1, 1), x)[-1]
+    assert (h.data.tolist(), c.data.tolist(), h.step) == ([[6], [6]], [[3], [3]], 3)
+    layer = nn.Recurrent(kind, 1, 1)
+    _, (h, c) = layer(x, layer(x)[1], lengths=[3, 1])
+    assert (h.data.tolist(), c.data.tolist()) == ([[[21], [10]]], [[[6], [4]]])
+
+
+def test_slips_in_a_users_cell_name_the_fix():
+    class Undeclared(Sums):
+        __init__ = nn.Cell.__init__
+
+    class Silent(nn.Cell):
+        def forward(self, x, h):
+            pass
+
+    for x in (np.ones(3), np.ones((2, 3))):
+        with pytest.raises(ValueError, match="state_names"):
+            Undeclared(3, 3)(x)
+    with pytest.raises(TypeError, match="must return the new state"):
+        Silent()(1.0)
+    with pytest.raises(TypeError, match="Linear is not one"):
+        nn.Recurrent(nn.Linear(2, 2))

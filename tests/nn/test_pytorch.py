@@ -175,8 +175,8 @@ def changed(**arrays):
     ("call", "message"),
     [
         (lambda: nn.to_torch(nn.GRU(3, 4)), "reset_after=True"),
-        (lambda: nn.to_torch(nn.Recurrent(Peephole, 3, 4)), "no layer for a Peephole"),
-        (lambda: nn.to_torch(nn.LSTMCell(3, 4)), "layer, not a LSTMCell"),
+        (lambda: nn.to_torch(nn.Recurrent(Peephole, 3, 4)), "no layer for Peephole"),
+        (lambda: nn.to_torch(nn.LSTMCell(3, 4)), "layer, not LSTMCell"),
         (lambda: nn.LSTM(3, 4, proj_size=2), "no projection"),
         (lambda: nn.from_torch(nn.LSTM(3, 4)), r"state_dict\(\)"),
         (

@@ -159,6 +159,7 @@ X, H = np.ones((5, 2, 3)), np.ones((1, 2, 4))
         ((X[None],), r"\(steps, batch, 3\).*got \(1, 5, 2, 3\)"),
         ((X[..., :2],), r"\(steps, batch, 3\).*got \(5, 2, 2\)"),
         ((X[:0],), r"at least one step, but got \(0, 2, 3\)"),
+        (([X[:, 0], X[:2, 0]],), "Pad them alike and pass lengths="),
         ((X, H), r"\(h, c\) of shape \(1, 2, 4\) and \(1, 2, 4\), but got \(1, 2, 4\)\."),
         ((X, (H, H[0])), r"but got \(1, 2, 4\) and \(2, 4\)"),
         ((X[:, 0], (H, H)), r"shape \(1, 4\) and \(1, 4\), but got \(1, 2, 4\)"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,11 @@ import numpy as np
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.graph import Value, describe
 from tinygrad_rnn.engine.tensor import Parameter, Tensor, as_tensor
+from tinygrad_rnn.engine.trees import leaves, map_leaves
 from tinygrad_rnn.nn.init import Seed, glorot
 from tinygrad_rnn.nn.module import Module, check_sizes
+
+DECLARE = 'If it has several parts, list them in the class, as in state_names = ("h", "c").'
 
 
 class Cell(Module):
@@ -18,14 +23,17 @@ class Cell(Module):
 
     `forward` gets Tensors and returns the new state. A state of several parts is a tuple, with
     the output first; list them in `state_names`. Calling the cell starts a missing state at zero,
-    checks the shapes, and numbers the step. A cell that was given no sizes checks nothing, and its
-    `forward` gets `None` for a missing state.
+    checks the shapes, and numbers the step.
+
+    A cell with no `state_names` may start its state itself. If it passes no sizes to `__init__`,
+    or is written `forward(x, state=None)`, a missing state reaches it as `None`.
     """
 
     state_names: tuple[str, ...] = ("h",)
     input_size: int = 0
     hidden_size: int = 0
     dtype: Any = np.float64
+    _was_given_sizes = False
 
     def __init__(
         self,
@@ -38,6 +46,7 @@ class Cell(Module):
         if input_size is not None and hidden_size is not None:
             check_sizes(self, input_size=input_size, hidden_size=hidden_size)
             self.input_size, self.hidden_size = input_size, hidden_size
+            self._was_given_sizes = True
         self.rng, self.dtype = np.random.default_rng(rng), np.dtype(dtype)
 
     def new_gate(self, bias: float = 0.0) -> tuple[Parameter, Parameter]:
@@ -48,7 +57,7 @@ class Cell(Module):
 
     def initial_state(self, batch_shape: tuple[int, ...] = ()) -> Any:
         """The state before the first step: zeros, unless a subclass says otherwise."""
-        if not self.hidden_size:
+        if not self._knows_its_state():
             return None
         zeros = np.zeros((*batch_shape, self.hidden_size), self.weights_dtype())
         parts = tuple(Tensor(zeros, name=name) for name in self.state_names)
@@ -65,31 +74,39 @@ class Cell(Module):
         dtype = self.weights_dtype()
         if state is None:
             state = self.initial_state(np.shape(x)[:-1])
-        parts = [as_tensor(part, dtype) for part in self.parts_of(state)]
-        if parts:
-            state = tuple(parts) if len(parts) > 1 or isinstance(state, tuple) else parts[0]
+        state = self.as_state(state, dtype)
+        parts = parts_of(state)
         mode = modes.current.get()
         step = latest_step(parts) + 1 if mode.step is None else mode.step
         with modes.using(step=step, modules=(*mode.modules, self)):
             x = as_tensor(x, dtype) if isinstance(x, Tensor) else Tensor(x, name="x", dtype=dtype)
             self._check(x, parts)
-            new_state = self.forward(x, state, *args, **options)
-        if parts and isinstance(new_state, tuple) and len(new_state) != len(parts):
-            raise ValueError(
-                f"{type(self).__name__} took a state of {len(parts)} part(s) and returned "
-                f'{len(new_state)}. List the parts in the class, as in state_names = ("h", "c").'
-            )
+            try:
+                new_state = self.forward(x, state, *args, **options)
+            except ValueError as error:
+                if self._knows_its_state() and self.state_names is Cell.state_names:
+                    error.add_note(f"The state of {type(self).__name__} is one tensor. {DECLARE}")
+                raise
+        self._check_result(parts, parts_of(new_state))
         return new_state
 
-    def parts_of(self, state: Any) -> tuple[Value, ...]:
-        """A state as a user gives it, taken apart."""
-        if isinstance(state, tuple) or (isinstance(state, list) and len(self.state_names) > 1):
-            return tuple(state)
-        return () if state is None else (state,)
+    def as_state(self, state: Any, dtype: Any) -> Any:
+        """A state as a user gives it, with a Tensor for each part."""
+        if isinstance(state, Tensor):
+            return as_tensor(state, dtype)
+        if isinstance(state, list) and len(self.state_names) > 1:
+            state = tuple(state)
+        return None if state is None else map_leaves(lambda part: as_tensor(part, dtype), state)
 
     def has_plain_state(self) -> bool:
         """Whether each part of the state is known to be `hidden_size` numbers for each sequence."""
-        return bool(self.hidden_size) and type(self).initial_state is Cell.initial_state
+        return self._knows_its_state() and type(self).initial_state is Cell.initial_state
+
+    def _knows_its_state(self) -> bool:
+        """An attribute `hidden_size` alone does not say how many parts there are."""
+        if self.state_names is not Cell.state_names:
+            return bool(self.hidden_size)
+        return self._was_given_sizes and not _starts_its_own_state(type(self))
 
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}" if self.hidden_size else ""
@@ -104,13 +121,32 @@ class Cell(Module):
         if not self.has_plain_state():
             return
         expected = (*x.shape[:-1], self.hidden_size)
-        declared = len(names) > 1 or type(self).state_names is not Cell.state_names
+        declared = names is not Cell.state_names
         if (declared and len(parts) != len(names)) or any(p.shape != expected for p in parts):
             raise ValueError(
                 f"{name} needs a state ({', '.join(names)}), each of shape {expected}, for the "
                 f"input {describe(x)}, but got {', '.join(map(describe, parts))}. Pass what the "
                 "previous step returned, or None to start from zeros."
             )
+
+    def _check_result(self, old: list[Tensor], new: list[Tensor]) -> None:
+        if not new:
+            raise TypeError(f"{type(self).__name__}.forward must return the new state")
+        if old and len(new) != len(old):
+            raise ValueError(
+                f"{type(self).__name__} took a state of {len(old)} part(s) and returned "
+                f"{len(new)}. Return only the new state. {DECLARE}"
+            )
+
+
+def parts_of(state: Any) -> list[Tensor]:
+    return [state] if isinstance(state, Tensor) else [] if state is None else leaves(state)
+
+
+@cache
+def _starts_its_own_state(kind: type[Cell]) -> bool:
+    """Whether it is written `forward(x, state=None)`, and so expects to be given `None`."""
+    return any(p.default is None for p in [*signature(kind.forward).parameters.values()][2:3])
 
 
 def latest_step(state: list[Tensor]) -> int:

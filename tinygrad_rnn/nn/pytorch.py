@@ -29,7 +29,7 @@ def from_torch(state_dict: Mapping[str, Any], *, prefix: str = "", **options: An
     `prefix`, such as "lstm.", picks one layer from the state dict of a whole model.
     """
     if not isinstance(state_dict, Mapping):
-        raise TypeError(f"from_torch takes layer.state_dict(), not a {type(state_dict).__name__}")
+        raise TypeError(f"from_torch takes layer.state_dict(), not {type(state_dict).__name__}")
     arrays = {
         key.removeprefix(prefix): as_array(value)
         for key, value in state_dict.items()
@@ -55,7 +55,7 @@ def from_torch(state_dict: Mapping[str, Any], *, prefix: str = "", **options: An
 def to_torch(layer: Recurrent) -> dict[str, Array]:
     """The state dict, as arrays, of the PyTorch layer that computes what this one does."""
     if not isinstance(layer, Recurrent):
-        raise TypeError(f"to_torch takes an RNN, LSTM or GRU layer, not a {type(layer).__name__}")
+        raise TypeError(f"to_torch takes an RNN, LSTM or GRU layer, not {type(layer).__name__}")
     return {
         kind + suffix: array
         for suffix, cell in _by_suffix(layer).items()
@@ -102,7 +102,7 @@ def _to_theirs(cell: Cell) -> tuple[Array, Array, Array, Array]:
     if type(cell) is RNNCell:
         return ours["U"], ours["W"], ours["b"], np.zeros_like(ours["b"])
     if type(cell) not in GATES:
-        raise ValueError(f"PyTorch has no layer for a {type(cell).__name__}; use nn.save")
+        raise ValueError(f"PyTorch has no layer for {type(cell).__name__}; use nn.save")
     if isinstance(cell, GRUCell) and not cell.reset_after:
         raise ValueError(
             "PyTorch's GRU resets after the matrix product and this one before it, so no weights "

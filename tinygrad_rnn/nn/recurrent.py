@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from tinygrad_rnn.engine.ops.logic import require
 from tinygrad_rnn.engine.ops.shapes import concat, stack, swapaxes
 from tinygrad_rnn.engine.tensor import Tensor, as_tensor
 from tinygrad_rnn.engine.trees import leaves, map_leaves
-from tinygrad_rnn.nn.cell import Cell, latest_step
+from tinygrad_rnn.nn.cell import Cell, latest_step, parts_of
 from tinygrad_rnn.nn.cells import GRUCell, LSTMCell, RNNCell
 from tinygrad_rnn.nn.init import Seed
 from tinygrad_rnn.nn.layers import Dropout, whole_numbers
@@ -53,14 +54,13 @@ class Recurrent(Module):
         self.bidirectional = bidirectional
         if rng is not None:
             rng = np.random.default_rng(rng)  # one stream, or every cell would start alike
-        if isinstance(cell, Cell):
+        if isinstance(cell, Module):
             if input_size or hidden_size or num_layers != 1 or bidirectional or cell_options:
                 raise ValueError(
                     "a cell that is already built makes one layer in one direction. For more, "
                     f"pass its class: Recurrent({type(cell).__name__}, input_size, hidden_size, …)"
                 )
-            self.cells = [cell]
-            input_size, hidden_size = cell.input_size, cell.hidden_size
+            self.cells: list[Any] = [cell]
         else:
             check_sizes(self, input_size=input_size, hidden_size=hidden_size, num_layers=num_layers)
             cell_options |= {} if rng is None else {"rng": rng}
@@ -75,7 +75,8 @@ class Recurrent(Module):
                 f"Recurrent needs a cell, and {type(self.cells[0]).__name__} is not one. "
                 "Pass a subclass of nn.Cell, such as nn.LSTMCell."
             )
-        self.input_size, self.hidden_size = input_size, hidden_size
+        self.input_size = input_size or self.cells[0].input_size
+        self.hidden_size = hidden_size or self.cells[0].hidden_size
         self.dropout = Dropout(dropout, rng=rng) if dropout else None
 
     @property
@@ -83,6 +84,8 @@ class Recurrent(Module):
         return 2 if self.bidirectional else 1
 
     def forward(self, x: Value, state: Any = None, lengths: Value = None) -> tuple[Tensor, Any]:
+        if isinstance(x, list | tuple) and len({np.shape(part)[:1] for part in x}) > 1:
+            raise ValueError("these sequences differ in length. Pad them alike and pass lengths=.")
         x = as_tensor(x, self.cells[0].weights_dtype())
         self._check_input(x)
         swapped = self.batch_first and x.ndim == 3
@@ -107,14 +110,15 @@ class Recurrent(Module):
                     with at(t):
                         new = self.cells[k](inputs[t], states[k])
                         states[k] = new if real is None else _keep(real[t], new, states[k])
-                    runs[-1][t] = _parts(new)[0]
+                    runs[-1][t] = parts_of(new)[0]
             for t in times:
                 with at(t):
                     inputs[t] = self._hand_up([run[t] for run in runs], layer)
 
         output = stack(inputs) if real is None else where(real, stack(inputs), 0)
-        final = tuple(stack(parts) for parts in zip(*map(_parts, states), strict=True))
-        return swapaxes(output, 0, 1) if swapped else output, _whole(final)
+        by_part = zip(*map(parts_of, states), strict=True)
+        final = map_leaves(lambda _: stack(next(by_part)), states[0])
+        return swapaxes(output, 0, 1) if swapped else output, final
 
     def _hand_up(self, outputs: list[Tensor], layer: int) -> Value:
         """What the next layer gets from this one at one step."""
@@ -137,8 +141,8 @@ class Recurrent(Module):
         if state is None:
             return [cell.initial_state(batch) for cell in self.cells]
         cell, count = self.cells[0], len(self.cells)
-        parts = [as_tensor(part, cell.weights_dtype()) for part in cell.parts_of(state)]
-        given = [part.shape for part in parts]
+        state = cell.as_state(state, cell.weights_dtype())
+        given = [part.shape for part in parts_of(state)]
         if cell.has_plain_state():
             expected = [(count, *batch, cell.hidden_size)] * len(cell.state_names)
         else:
@@ -149,7 +153,7 @@ class Recurrent(Module):
                 f"{' and '.join(map(str, expected))}, but got {' and '.join(map(str, given))}. Its "
                 "first axis counts layers × directions, even with batch_first."
             )
-        return [_whole([part[k] for part in parts]) for k in range(count)]
+        return [map_leaves(itemgetter(k), state) for k in range(count)]
 
     def _real_steps(self, lengths: Value, shape: tuple[int, ...]) -> Value:
         """Which steps are not padding, shaped to broadcast against the input."""
@@ -163,7 +167,7 @@ class Recurrent(Module):
             (lengths >= 1) & (lengths <= steps),
             lengths,
             message=f"{name} got {steps} steps, so lengths run from 1 to {steps}, but one is {{}}. "
-            "Check batch_first",
+            "Check batch_first.",
         )
         return np.arange(steps).reshape(steps, *[1] * len(batch), 1) < lengths.reshape(*batch, 1)
 
@@ -222,17 +226,10 @@ def _clock(states: list[Any]) -> Callable[[int], AbstractContextManager[None]]:
 
 def _keep(real: Value, new: Any, old: Any) -> Any:
     """The new state where the step is real. Padding hands the old one on."""
-    before = [0] * len(_parts(new)) if old is None else _parts(old)
-    kept = []
-    for part, was in zip(_parts(new), before, strict=True):
+    before = iter(parts_of(old))
+
+    def kept(part: Tensor) -> Value:
         axes = (*real.shape[:-1], *[1] * (part.ndim - real.ndim + 1))  # a state may have any rank
-        kept.append(where(real if real.shape == axes else real.reshape(axes), part, was))
-    return _whole(kept)
+        return where(real if real.shape == axes else real.reshape(axes), part, next(before, 0))
 
-
-def _parts(state: Any) -> tuple[Tensor, ...]:
-    return state if isinstance(state, tuple) else (state,)
-
-
-def _whole(parts: Sequence[Tensor]) -> Any:
-    return tuple(parts) if len(parts) > 1 else parts[0]
+    return map_leaves(kept, new)
