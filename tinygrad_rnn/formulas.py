@@ -11,6 +11,7 @@ import numpy as np
 
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.graph import Value, history, value_of
+from tinygrad_rnn.engine.ops.elementwise import identity
 from tinygrad_rnn.engine.ops.products import matmul
 from tinygrad_rnn.engine.ops.shapes import Piece, fill
 from tinygrad_rnn.engine.primitive import Rule
@@ -44,6 +45,13 @@ class Term(NamedTuple):
         return self.text if self.strength >= strength else f"({self.text})"
 
 
+def original(x: Value) -> Value:
+    """`x`, or the tensor that it merely copies. `tg.grad` marks its variable with such a copy."""
+    while getattr(x, "op", None) is identity and x.name == x.inputs[0].name:
+        x = x.inputs[0]
+    return x
+
+
 def formula(node: Tensor, name_of: NameOf, depth: int = 6) -> str:
     """The op that made `node`, with its inputs written out until they have names."""
     return _op_term(node, name_of, depth).text
@@ -61,7 +69,7 @@ def _term(x: Value, name_of: NameOf, depth: int) -> Term:
 
 def _op_term(node: Tensor, name_of: NameOf, depth: int) -> Term:
     assert node.op
-    op, inputs = node.op.name, [x for x in node.inputs if x is not None]
+    op, inputs = node.op.name, [original(x) for x in node.inputs if x is not None]
     if len(inputs) > MOST_OPERANDS:
         first, last = (_term(x, name_of, depth - 1) for x in (inputs[0], inputs[-1]))
         terms = [first, Term("…"), last]
@@ -122,9 +130,10 @@ class RuleFormulas:
         self.node, self._upstream = node, upstream
         self._names: dict[Tensor, str] = {}
         self._g = self._stand_in(np.ones_like(node._value), upstream)
+        values = (node, *map(original, node.inputs))
         self._arguments = [
             self._stand_in(array, name_of(x) if isinstance(x, Tensor) else None)
-            for x, array in zip((node, *node.inputs), (node._value, *node.arrays), strict=True)
+            for x, array in zip(values, (node._value, *node.arrays), strict=True)
         ]
         self._results: dict[Rule, Value] = {}  # a variadic op's one rule serves all its inputs
 

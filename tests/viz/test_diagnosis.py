@@ -71,3 +71,12 @@ def test_parameters_without_a_gradient(unroll):
     assert {(x.kind, x.name) for x in diagnosis} == {
         ("no gradient", n) for n in ("W", "spare", "loose")
     }
+
+
+def test_a_loss_cut_off_from_every_parameter_is_not_called_well(unroll):
+    with tg.no_grad():
+        run = unroll(backward=False)
+    (finding,) = tg.diagnose(run.loss)
+    assert finding.kind == "no gradient"
+    with pytest.raises(TypeError, match=r"model\.parameters\(\)"):
+        tg.diagnose(run.loss, run.cell)

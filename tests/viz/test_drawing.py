@@ -213,8 +213,36 @@ def test_the_graph_of_a_gradient():
     cell = nn.RNNCell(1, 1, rng=0)
     slope = tg.grad(lambda h: cell([1.0], cell([1.0], h)).sum())(tg.Parameter([0.5]))
     picture = LaidOut(tg.draw(slope))
-    assert len(picture.clusters) == 4  # each step forwards, and again backwards
+    assert set(picture.clusters) == {
+        f"RNNCell{which}, step {t}" for which in ("", " gradient") for t in (1, 2)
+    }
     assert any("1−h₂²" in text for node in picture.nodes for text in picture.texts(node))
+
+
+@pytest.mark.parametrize("detail", ["ops", "gates"])
+def test_the_gradient_of_a_loop_runs_back_along_one_line(detail):
+    def run(W):
+        h = tg.Tensor(np.ones(2))
+        for t in (1, 2, 3):
+            with tg.step(t):
+                h = tg.tanh(W @ h).named("h")
+        return h.sum()
+
+    drawing = tg.draw(tg.grad(run)(tg.Parameter(np.eye(2), name="W")), detail=detail)
+    assert "identity" not in drawing.source
+    picture = LaidOut(drawing)
+    assert len(picture.clusters) == 6
+    line = [centre(picture.titled("d_h" + subscript(t))[0]) for t in (1, 2, 3)]
+    assert np.ptp([y for _, y in line]) <= 1
+    assert all(a[0] < b[0] for a, b in pairwise(line))
+
+
+def test_a_users_d_h_is_no_gradient():
+    h, w = tg.Tensor(1.0), tg.Parameter(0.5)
+    for t in (1, 2):
+        with tg.step(t):
+            h = (h + (w * h).named("d_h")).named("h")
+    assert list(LaidOut(tg.draw(h)).clusters) == ["step 1", "step 2"]
 
 
 @pytest.mark.parametrize(("w", "verdict"), [(0.8, "under 1%"), (1.25, "over 100 times")])
@@ -313,6 +341,10 @@ def test_bad_input_writes_nothing(unroll, tmp_path):
         tg.draw(loss, tmp_path / "a.svg", detail="all")
     with pytest.raises(TypeError, match="got float"):
         tg.draw(loss.item(), tmp_path / "a.svg")
+    with pytest.raises(TypeError, match=r"\(output, state\)"):
+        tg.draw((loss, loss), tmp_path / "a.svg")
+    with pytest.raises(TypeError, match="not a slice"):
+        tg.draw(loss, tmp_path / "a.svg", steps=slice(1, 3))
     with pytest.raises(ValueError, match=r"tg\.step"):
         tg.draw(tg.Parameter(1.0) * 2, tmp_path / "a.svg", detail="steps")
     with pytest.raises(ValueError, match="too large for PNG"):

@@ -79,3 +79,22 @@ def test_any_program_ends_in_the_gradients_of_backward(program):
             if x.grad is not None and not text.startswith("Showing"):
                 assert f"∂L/∂{x.name} = {numbers(x.grad)}" in text.split("Result")[1]
         assert all(tg.draw(loss, detail=detail).detail == detail for detail in ("ops", "gates"))
+
+
+def test_a_weight_shows_as_the_run_saw_it(linear_run):
+    w, h = linear_run(0.5, 2)
+    h.backward()
+
+    def views():
+        drawing = tg.draw(h, detail="ops")
+        return tg.explain(h), str(tg.diagnose(h)), drawing.source, tg.explore(h).html
+
+    before = views()
+    w.data = np.nan  # as an optimiser might
+    assert views() == before
+
+
+def test_the_variable_of_a_gradient_appears_once():
+    text = tg.explain(tg.grad(lambda x: x * x * x)(tg.Parameter(2.0, name="x")))
+    assert "identity" not in text
+    assert "/∂x = 12, the sum" in text

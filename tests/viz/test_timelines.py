@@ -117,3 +117,10 @@ def test_errors_name_the_fix(unroll):
         tg.timeline(unroll(backward=False).last[0])
     with pytest.raises(ValueError, match="does not depend on other"):
         tg.timeline(run.loss).contributions(tg.Parameter(1.0, name="other"))
+
+
+def test_other_timelines_need_names(unroll):
+    timeline = tg.timeline(unroll().loss)
+    for against in (timeline, [timeline]):
+        with pytest.raises(TypeError, match="by name"):
+            timeline.plot(against=against)

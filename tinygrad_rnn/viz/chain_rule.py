@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.ops.shapes import Piece, merge
 from tinygrad_rnn.engine.tensor import Tensor
-from tinygrad_rnn.formulas import MOST_OPERANDS, RuleFormulas, formula, numbers
+from tinygrad_rnn.formulas import MOST_OPERANDS, RuleFormulas, formula, numbers, original
 from tinygrad_rnn.viz.gradients import Sums, gradients_of, norm, seed_of
 from tinygrad_rnn.viz.naming import Names
 from tinygrad_rnn.viz.unrolling import Unrolled, sources
@@ -46,14 +46,15 @@ class ChainRule:
 
     def value_line(self, node: Tensor) -> str:
         made = [formula(node, self.name_in_formula)] if node.op else []
-        return " = ".join([self.names.full(node), *made, numbers(node._value)])
+        return " = ".join([self.names.full(node), *made, numbers(self.run.value(node))])
 
     def name_in_formula(self, node: Tensor) -> str | None:
         is_literal = not (node.op or node.requires_grad or node.name) and node.size == 1
         return None if is_literal else self.names.full(node)
 
     def _hear(self, node: Tensor, position: int, gradient: Value) -> None:
-        if (target := node.inputs[position]) not in self._inputs:
+        target = original(node.inputs[position])
+        if target not in self._inputs or node not in self.run.users:
             return
         adds_up = target in self._sums
         self._sums.add(target, gradient)

@@ -9,7 +9,7 @@ from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.ops.elementwise import tanh
 from tinygrad_rnn.engine.ops.shapes import Piece
 from tinygrad_rnn.engine.tensor import Tensor
-from tinygrad_rnn.formulas import RuleFormulas, formula, numbers, printable
+from tinygrad_rnn.formulas import RuleFormulas, formula, numbers, original, printable
 from tinygrad_rnn.viz.gradients import gradients_of
 from tinygrad_rnn.viz.naming import Names
 from tinygrad_rnn.viz.timelines import FAINT, LOUD, Series
@@ -40,6 +40,8 @@ def diagnose(loss: Tensor, parameters: Iterable[Tensor] = ()) -> Diagnosis:
 
     It knows the parameters of every module that took part; `parameters` adds others.
     """
+    if not isinstance(parameters, Iterable):
+        raise TypeError(f"expected model.parameters(), but got {type(parameters).__name__}")
     run = Unrolled(loss)
     names = Names(run)
     broken: list[tuple[Tensor, int]] = []
@@ -58,6 +60,10 @@ def diagnose(loss: Tensor, parameters: Iterable[Tensor] = ()) -> Diagnosis:
         findings += _signal(series) if track.is_state else ()
         findings += _saturation(series)
     findings += _idle(run, names, gradients, parameters) if is_loss else ()
+    if is_loss and not loss.requires_grad and not findings:
+        name = names.full(loss)
+        message = f"{name} depends on no parameter. Is it detached, or under no_grad?"
+        findings.append(Finding("no gradient", message, name))
     return findings
 
 
@@ -75,13 +81,14 @@ def _at(run: Unrolled, node: Tensor) -> tuple[int | None, str]:
 
 
 def _inputs(node: Tensor, names: Names) -> str:
-    seen = {x: a for x, a in zip(node.inputs, node.arrays, strict=True) if isinstance(x, Tensor)}
+    pairs = zip(node.inputs, node.arrays, strict=True)
+    seen = {original(x): array for x, array in pairs if isinstance(x, Tensor)}
     return "".join(f"\n    {names.full(x)} = {numbers(a)}" for x, a in list(seen.items())[:6])
 
 
 def _forward(run: Unrolled, names: Names) -> Iterator[Finding]:
     """The first bad value on the way to the loss. A −∞ that masks a score never gets there."""
-    spoilt = {node for node in run.nodes if not _finite(node._value)}
+    spoilt = {node for node in run.nodes if not _finite(run.value(node))}
     if not spoilt:
         return
     causes = {run.output} & spoilt
@@ -89,13 +96,14 @@ def _forward(run: Unrolled, names: Names) -> Iterator[Finding]:
         if node in causes:
             causes.update(x for x in sources(node) if x in spoilt)
     first = min(causes or spoilt, key=lambda node: node.serial)
-    name, fault, (step, place) = names.full(first), _fault(first._value), _at(run, first)
+    value = run.value(first)
+    name, fault, (step, place) = names.full(first), _fault(value), _at(run, first)
     remark = "" if causes else ", though the loss is finite"
     if first.op:
         message = f"{printable(first.op.name)}{place} made the first {fault}{remark}: {name} = "
-        message += f"{formula(first, names.full)} = {numbers(first._value)}{_inputs(first, names)}"
+        message += f"{formula(first, names.full)} = {numbers(value)}{_inputs(first, names)}"
     else:
-        message = f"the input {name}{place} holds {fault}{remark}: {numbers(first._value)}"
+        message = f"the input {name}{place} holds {fault}{remark}: {numbers(value)}"
     yield Finding("forward", message, name, first.op.name if first.op else None, step)
 
 
@@ -111,7 +119,7 @@ def _backward(
             "backward", f"the sum of {name}'s gradients{place} overflows", name, None, step
         )
     elif node is not None and node.op:
-        (step, place), name = _at(run, node), names.full(node.inputs[position])
+        (step, place), name = _at(run, node), names.full(original(node.inputs[position]))
         upstream = f"∇{names.full(node)}"
         message = (
             f"the rule of {printable(node.op.name)}{place} made the first "

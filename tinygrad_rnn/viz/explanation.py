@@ -48,11 +48,12 @@ def _last_part(run: Unrolled) -> list[Tensor]:
 
 
 def _by_step(chain: ChainRule, moves: list[Move]) -> Iterator[str]:
-    place, last = None, None
+    place, last = "", None
     for move in moves:
         block = chain.run.block_of.get(move.node)
-        if block is not place:
-            yield f"  {chain.run.title(block) if block else 'outside the steps'}"
+        title = chain.run.title(block) if block else "outside the steps"
+        if chain.run.steps and title != place:
+            yield f"  {title}"
         indent = "    " if chain.run.steps else "  "
         if move.target is not None and move.target is not move.node:
             if move.node is not last:
@@ -61,7 +62,7 @@ def _by_step(chain: ChainRule, moves: list[Move]) -> Iterator[str]:
             indent, last = indent + "  ", move.node
         yield indent + move.lines[0]
         yield from (f"{indent}    {line}" for line in move.lines[1:])
-        place = block
+        place = title
 
 
 def _results(chain: ChainRule, shown: set[Tensor]) -> Iterator[str]:

@@ -19,6 +19,7 @@ from tinygrad_rnn.viz.style import state_colour
 from tinygrad_rnn.viz.timelines import Series
 from tinygrad_rnn.viz.unrolling import Steps, Unrolled
 
+ENDINGS = (".html", ".htm")
 MOST_TENSORS = 3000  # about 200 steps of an LSTM
 MOST_NUMBERS = 64  # of one tensor, when it is clicked
 
@@ -30,7 +31,7 @@ class Page:
         self.html = html
 
     def save(self, path: FilePath) -> None:
-        ending_of(path, (".html", ".htm"))
+        ending_of(path, ENDINGS)
         write_whole(path, self.html.encode())
 
     def _repr_html_(self) -> str:
@@ -52,7 +53,7 @@ def explore(
             f"a page shows single ops, so detail is auto, ops or gates, not {detail!r}"
         )
     if path is not None:
-        ending_of(path, (".html", ".htm"))
+        ending_of(path, ENDINGS)
     run = Unrolled(loss)
     seed_of(loss)  # refuse what has no gradient before any work is done
     nodes = run.nodes if steps is None else run.within(run.window(steps))
@@ -113,7 +114,7 @@ def _data(scene: Scene, chain: ChainRule) -> dict[str, Any]:
         return {
             "name": chain.names.full(node),
             "shape": str(node.shape),
-            "value": numbers(node._value, most=MOST_NUMBERS),
+            "value": numbers(run.value(node), most=MOST_NUMBERS),
             "gradient": "not needed" if gradient is None else numbers(gradient, most=MOST_NUMBERS),
             "norm": "" if gradient is None else f"{norm(gradient):.6g}",
         }

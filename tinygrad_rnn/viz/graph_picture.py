@@ -156,7 +156,7 @@ class GraphPicture:
             look |= {"fillcolor": "#ECE6F5"}
         if item.kind is Kind.CUT or (item.kind is Kind.COPY and node.op):
             look |= {"style": "rounded,filled,dashed"}
-        if not np.isfinite(node._value).all():
+        if not np.isfinite(self._scene.run.value(node)).all():
             look |= {"color": ALARM, "penwidth": "3"}
         return look | {"label": lines(self._rows(item))}
 
@@ -198,7 +198,11 @@ class GraphPicture:
                 table([patch(opening, 7, INK) + patch(80 - opening, 7, "#CFCFCF")], size=(80, 7))
             ]
         if self._ops or is_output:
-            value = f"= {_few(node._value)}" if node.size <= FEW else f"shape {node.shape}"
+            value = (
+                f"= {_few(self._scene.run.value(node))}"
+                if node.size <= FEW
+                else f"shape {node.shape}"
+            )
             rows += [text(value, 15 if node.size <= FEW else 13)]
         if item.gradient is not None and (self._ops or not is_output):
             size = norm(item.gradient)

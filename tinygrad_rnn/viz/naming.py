@@ -37,9 +37,9 @@ class Names:
         return printable(node.name or self._made_up.get(node) or self._initial[node].name)
 
     def timed(self, node: Tensor) -> str:
-        """Such as `h₂`. A gradient, `d_h`, is made a step away from its `h`, so it has none."""
-        if self.bare(node).startswith("d_"):
-            return self.bare(node)
+        """Such as `h₂`."""
+        if node in self._run.gradients:
+            return self.bare(node) + ("" if node.step is None else subscript(node.step))
         if node in self._run.track_of and (block := self._run.block_of.get(node)):
             return self.bare(node) + subscript(block.step)
         if track := self._initial.get(node):

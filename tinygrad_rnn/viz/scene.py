@@ -8,6 +8,7 @@ from enum import Enum, auto
 
 from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.tensor import Tensor
+from tinygrad_rnn.formulas import original
 from tinygrad_rnn.viz.folding import Role, fold, is_shared
 from tinygrad_rnn.viz.gradients import Sums, gradients_of
 from tinygrad_rnn.viz.unrolling import Block, Track, Unrolled, sources
@@ -96,7 +97,7 @@ class Scene:
         pending: list[Tensor] = [head.tensor]
         for node in pending:
             self.item_of[node] = head
-            for position, source in enumerate(node.inputs):
+            for position, source in enumerate(map(original, node.inputs)):
                 if not isinstance(source, Tensor) or self._out_of_sight(source, head):
                     continue
                 if self.roles[source] is Role.FIXED:

@@ -38,11 +38,8 @@ class Series:
     """One named tensor through time. Every array has the step on its first axis."""
 
     def __init__(self, track: Track, gradients: Mapping[Tensor, Value]) -> None:
-        self.name, self.is_state, self.backwards = (
-            track.label,
-            track.is_state,
-            track.layer.backwards,
-        )
+        self.name, self.is_state = track.label, track.is_state
+        self.backwards = track.layer.backwards
         self.steps = np.array(sorted(track.tensors))
         self.tensors = [track.tensors[step] for step in self.steps.tolist()]
         self.is_gate = is_gate(self.tensors[0])
@@ -186,6 +183,8 @@ class Timeline(Mapping[str, Series]):
         """
         from tinygrad_rnn.viz.plots import plot_timelines
 
+        if isinstance(against, Timeline) or not isinstance(against or {}, Mapping):
+            raise TypeError('against takes timelines by name, as in against={"GRU": other}')
         return plot_timelines([(label, self), *(against or {}).items()], path)
 
     def __repr__(self) -> str:

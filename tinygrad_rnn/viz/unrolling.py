@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from tinygrad_rnn.engine.graph import history
+from tinygrad_rnn.engine.graph import Array, history
 from tinygrad_rnn.engine.ops.elementwise import sigmoid
 from tinygrad_rnn.engine.ops.shapes import getitem
 from tinygrad_rnn.engine.tensor import Parameter, Tensor
-from tinygrad_rnn.formulas import printable
+from tinygrad_rnn.formulas import original, printable
 
 Steps: TypeAlias = Iterable[int] | int | None  # a user's window, such as range(28, 31)
 
@@ -53,7 +53,7 @@ class Track:
 
 
 def sources(node: Tensor) -> list[Tensor]:
-    return [x for x in node.inputs if isinstance(x, Tensor)]
+    return [original(x) for x in node.inputs if isinstance(x, Tensor)]
 
 
 def is_gate(node: Tensor) -> bool:
@@ -66,15 +66,19 @@ class Unrolled:
 
     def __init__(self, output: Tensor) -> None:
         if not isinstance(output, Tensor):
+            advice = "Pass the result of tg's ops, with no .item(), .data or tg.jit in between."
+            if isinstance(output, tuple):
+                advice = "A layer returns (output, state), and an LSTM's state is (h, c): pass one."
             raise TypeError(
-                f"expected one Tensor, such as the loss, but got {type(output).__name__}. Pass the "
-                "result of tg's ops itself, without .item() or .data."
+                f"expected one Tensor, such as the loss, but got {type(output).__name__}. {advice}"
             )
-        self.output, self.nodes = output, history(output)
+        self.output = output
+        self.nodes = [x for x in history(output) if x is output or original(x) is x]
         self.users: dict[Tensor, list[Tensor]] = {node: [] for node in self.nodes}
         for node in self.nodes:
             for source in sources(node):
                 self.users[source].append(node)
+        self.gradients = _gradients_among(self.nodes)
         self._paths: dict[int, dict[int, str]] = {}
         self.block_of: dict[Tensor, Block] = {}
         self.layers = self._find_layers(self._find_blocks())
@@ -92,6 +96,14 @@ class Unrolled:
         )
         for track, label in zip(self.tracks, told_apart(labels), strict=True):
             track.label = label
+
+    def value(self, node: Tensor) -> Array:
+        """What the run saw, though an optimiser may have changed a weight since."""
+        if node.op or not self.users[node]:
+            return node._value
+        user = self.users[node][0]
+        seen = zip(user.inputs, user.arrays, strict=True)
+        return next(array for x, array in seen if original(x) is node)
 
     def path(self, modules: tuple[Any, ...]) -> str:
         """Where the innermost of these modules sits in the outermost, or else its class."""
@@ -111,7 +123,9 @@ class Unrolled:
 
     def window(self, steps: Iterable[int] | int) -> set[int]:
         """The steps that a user asked for and the graph has."""
-        asked = [steps] if isinstance(steps, int) else steps
+        if isinstance(steps, slice):
+            raise TypeError("steps takes step numbers, such as range(28, 31), and not a slice")
+        asked = steps if isinstance(steps, Iterable) else [steps]
         asked = asked if isinstance(asked, range) else set(asked)
         if found := {step for step in self.steps if step in asked}:
             return found
@@ -133,12 +147,13 @@ class Unrolled:
         blocks: list[Block] = []
         running = None
         for node in self.nodes:
-            if node.op and node.step is None:
+            step = _ran_in(node) if node in self.gradients else node.step
+            if node.op and step is None:
                 running = None
-            elif node.op and node.step is not None:
+            elif node.op and step is not None:
                 cell = _down_to_cell(node.modules)
-                if (place := (node.step, id(cell[-1]) if cell else 0)) != running:
-                    blocks.append(Block(node.step, cell))
+                if (place := (step, id(cell[-1]) if cell else 0)) != running:
+                    blocks.append(Block(step, cell))
                     running = place
                 self.block_of[node] = blocks[-1]
         self._join_cells()
@@ -174,7 +189,10 @@ class Unrolled:
                 layers[key] = Layer(printable(self.path(block.cell)))
             block.layer = layers[key]
             block.layer.blocks.append(block)
-        labels = told_apart(layer.label or "loop" for layer in layers.values())
+        reverse = {self.block_of[x].layer for x in self.gradients if x in self.block_of}
+        labels = told_apart(
+            (layer.label or "loop") + " gradient" * (layer in reverse) for layer in layers.values()
+        )
         for layer, label in zip(layers.values(), labels, strict=True):
             layer.label = label
         return list(layers.values())
@@ -212,7 +230,7 @@ class Unrolled:
         unnamed: list[Tensor] = []
         for number, block in enumerate(layer.blocks):
             following = layer.blocks[number + 1] if number + 1 < len(layer.blocks) else None
-            read_next = {x for op in following.ops for x in op.inputs} if following else set()
+            read_next = {x for op in following.ops for x in sources(op)} if following else set()
             if following:
                 unnamed = [op for op in block.ops if op in read_next and not op.name]
             else:  # nothing reads the last step, so go by the step before
@@ -232,7 +250,7 @@ class Unrolled:
         for track in tracks.values():
             track.initial = self._initial(track)
             track.is_state |= track.initial is not None
-        for track in tracks.values():
+        for track in reversed(tracks.values()):  # the output is made last, and is named first
             if not track.name:
                 name = str(getattr(track.initial, "name", None) or "state")
                 while any(other.name == name for other in tracks.values()):
@@ -266,11 +284,26 @@ class Unrolled:
                 if self.block_of.get(user) is later[0]:
                     twin = _twin(user, later[0], first)
                     pairs = zip(user.inputs, () if twin is None else twin.inputs, strict=False)
-                    found += [x for mine, x in pairs if mine is made and isinstance(x, Tensor)]
+                    found += [original(x) for mine, x in pairs if mine is made]
         if made.name and (track.is_state or not later):
             found += [x for op in first.ops for x in sources(op) if x.name == made.name]
+        found = [x for x in found if isinstance(x, Tensor)]
         outside = (x for x in found if x not in self.block_of or x.step != first.step)
         return next((x for x in outside if x.shape == made.shape), None)
+
+
+def _gradients_among(nodes: list[Tensor]) -> set[Tensor]:
+    """What a recorded reverse pass made: a `d_h` that comes after the `h` of its step."""
+    marked = [x for x in nodes if x.op and str(x.name).startswith("d_")]
+    last = {(f"d_{x.name}", x.step): x.serial for x in nodes} if marked else {}
+    names = {name for name, _ in last}
+    return {x for x in marked if x.name in names and last.get((x.name, x.step), 0) < x.serial}
+
+
+def _ran_in(gradient: Tensor) -> int | None:
+    """`d_h` carries the step of its `h`, but may have been computed by the step that read `h`."""
+    newest = max(sources(gradient), key=lambda x: x.serial)
+    return gradient.step if newest.name else newest.step
 
 
 def _down_to_cell(modules: tuple[Any, ...]) -> tuple[Any, ...]:
