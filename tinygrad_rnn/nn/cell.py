@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 from inspect import signature
 from typing import Any
@@ -84,7 +85,7 @@ class Cell(Module):
             try:
                 new_state = self.forward(x, state, *args, **options)
             except ValueError as error:
-                if self._knows_its_state() and self.state_names is Cell.state_names:
+                if self._knows_its_state() and not self._declares_its_state():
                     error.add_note(f"The state of {type(self).__name__} is one tensor. {DECLARE}")
                 raise
         self._check_result(parts, parts_of(new_state))
@@ -92,21 +93,22 @@ class Cell(Module):
 
     def as_state(self, state: Any, dtype: Any) -> Any:
         """A state as a user gives it, with a Tensor for each part."""
-        if isinstance(state, Tensor):
-            return as_tensor(state, dtype)
-        if isinstance(state, list) and len(self.state_names) > 1:
-            state = tuple(state)
+        if isinstance(state, list) and self._declares_its_state():
+            state = tuple(state) if len(self.state_names) > 1 else as_tensor(state)
         return None if state is None else map_leaves(lambda part: as_tensor(part, dtype), state)
 
     def has_plain_state(self) -> bool:
         """Whether each part of the state is known to be `hidden_size` numbers for each sequence."""
         return self._knows_its_state() and type(self).initial_state is Cell.initial_state
 
+    def _declares_its_state(self) -> bool:
+        return self.state_names is not Cell.state_names
+
     def _knows_its_state(self) -> bool:
         """An attribute `hidden_size` alone does not say how many parts there are."""
-        if self.state_names is not Cell.state_names:
+        if self._declares_its_state():
             return bool(self.hidden_size)
-        return self._was_given_sizes and not _starts_its_own_state(type(self))
+        return self._was_given_sizes and not _expects_none(type(self).forward)
 
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}" if self.hidden_size else ""
@@ -121,8 +123,8 @@ class Cell(Module):
         if not self.has_plain_state():
             return
         expected = (*x.shape[:-1], self.hidden_size)
-        declared = names is not Cell.state_names
-        if (declared and len(parts) != len(names)) or any(p.shape != expected for p in parts):
+        miscounted = self._declares_its_state() and len(parts) != len(names)
+        if miscounted or any(p.shape != expected for p in parts):
             raise ValueError(
                 f"{name} needs a state ({', '.join(names)}), each of shape {expected}, for the "
                 f"input {describe(x)}, but got {', '.join(map(describe, parts))}. Pass what the "
@@ -144,9 +146,9 @@ def parts_of(state: Any) -> list[Tensor]:
 
 
 @cache
-def _starts_its_own_state(kind: type[Cell]) -> bool:
-    """Whether it is written `forward(x, state=None)`, and so expects to be given `None`."""
-    return any(p.default is None for p in [*signature(kind.forward).parameters.values()][2:3])
+def _expects_none(forward: Callable[..., Any]) -> bool:
+    """Whether it is written `forward(self, x, state=None)`."""
+    return any(p.default is None for p in [*signature(forward).parameters.values()][2:3])
 
 
 def latest_step(state: list[Tensor]) -> int:
