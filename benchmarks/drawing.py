@@ -14,14 +14,15 @@ from tinygrad_rnn import nn
 def loss_of(model, steps):
     """An LSTM of 16 units: a cell with a loss at the end, or a layer with one at every step."""
     inputs = np.random.default_rng(0).normal(size=(steps, 5))
-    if model == "layer":
-        hidden, answers = nn.LSTM(5, 16, rng=0)(inputs)[0], np.zeros(steps, int)
+    if model != "cell":
+        layer = nn.LSTM(5, 16, bidirectional=model == "bidirectional", rng=0)
+        hidden, answers = layer(inputs)[0], np.zeros(steps, int)
     else:
         cell, state = nn.LSTMCell(5, 16, rng=0), None
         for x in inputs:
             state = cell(x, state)
         hidden, answers = state[0], 0
-    loss = tg.cross_entropy(nn.Linear(16, 2, rng=0)(hidden), answers)
+    loss = tg.cross_entropy(nn.Linear(hidden.shape[-1], 2, rng=0)(hidden), answers)
     loss.backward()
     return loss
 
@@ -43,7 +44,7 @@ JOBS = {
 }
 
 if __name__ == "__main__":
-    for model in sys.argv[1:] or ("cell", "layer"):
+    for model in sys.argv[1:] or ("cell", "layer", "bidirectional"):
         for steps, jobs in JOBS.items():
             loss = loss_of(model, steps)
             for name, job in jobs.items():
@@ -53,4 +54,4 @@ if __name__ == "__main__":
                     size = len(job(loss).encode())
                     seconds.append(time.perf_counter() - start)
                 median = statistics.median(seconds)
-                print(f"{model:6}{steps:>7} steps  {name:12}{median:6.2f} s{size / 1e6:7.2f} MB")
+                print(f"{model:14}{steps:>7} steps  {name:12}{median:6.2f} s{size / 1e6:7.2f} MB")

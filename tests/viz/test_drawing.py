@@ -201,6 +201,23 @@ def test_layers_lie_side_by_side(options):
         assert printed == pytest.approx(tg.timeline(loss)[f"cells.{k}.c"].norms, rel=5e-3)
 
 
+@pytest.mark.parametrize("options", [{"num_layers": 2}, {"bidirectional": True}])
+def test_a_long_run_of_two_layers_wraps_into_rows(options):
+    loss = nn.RNN(1, 1, rng=0, **options)(np.ones((35, 1)))[0].sum()
+    picture = LaidOut(tg.draw(loss, detail="gates"))
+    rows = []
+    for steps in np.split(np.arange(1, 36), [10, 20, 30]):
+        for k in (0, 1):
+            nodes = [x for t in steps for x in picture.clusters[f"cells.{k}, step {t}"]]
+            xs, ys = np.transpose(
+                [centre(x) for x in nodes if "".join(picture.texts(x))[:1] == "h"]
+            )
+            assert (len(xs), np.ptp(ys) <= 1, (np.diff(xs) > 0).all()) == (len(steps), True, True)
+            rows.append(ys[0])
+    assert (np.diff(rows) < 0).all()
+    assert sum("group" in x for x in picture.titled("…")) == 12  # 2 states, 3 breaks, 2 ends
+
+
 def test_a_decoder_with_a_loss_at_every_step_continues_its_encoder(unroll):
     encoder = unroll("gru", 2, backward=False)
     picture = LaidOut(tg.draw(unroll("gru", 2, state=encoder.last, every_step=True).loss))

@@ -16,7 +16,7 @@ from tinygrad_rnn.viz.unrolling import Steps, Unrolled, nearest
 
 DETAILS = ("auto", "ops", "gates", "steps")
 ENDINGS = (".svg", ".png", ".pdf", ".dot")
-MOST_NODES = 3000  # in one picture: the time of a layout grows with the square
+MOST_NODES = 4000  # in one picture: the time of a layout grows with the square
 MOST_CROSSED = 40_000  # columns that its edges pass through, which cost as much as nodes
 READABLE_STEPS, READABLE_OPS, READABLE_NODES = 5, 50, 200
 
@@ -82,9 +82,11 @@ def draw(
 
 def _choose_scene(run: Unrolled, detail: str, steps: set[int] | None) -> Scene | None:
     """The scene at that detail. For "auto", one that stays readable, or None if only bars would."""
-    nodes = run.nodes if steps is None else run.within(steps)
+    nodes = run.within(steps)
     if detail != "auto":
-        return explicit_scene(run, detail, nodes)
+        if len(nodes) > MOST_NODES * (1 if detail == "ops" else 4):  # before the work of folding
+            raise _too_large(run, detail, f"{len(nodes):,} tensors")
+        return Scene(run, detail, nodes)
     if not run.steps and len(nodes) <= READABLE_OPS:
         return Scene(run, "ops", nodes)
     if run.tracks and len(steps or run.steps) > READABLE_STEPS:
@@ -94,12 +96,6 @@ def _choose_scene(run: Unrolled, detail: str, steps: set[int] | None) -> Scene |
         if len(scene.items) <= (READABLE_NODES if run.steps else READABLE_OPS):
             return scene
     return None if run.tracks else Scene(run, "ops", nearest(nodes, READABLE_OPS), cut=True)
-
-
-def explicit_scene(run: Unrolled, detail: str, nodes: list[Tensor]) -> Scene:
-    if len(nodes) > MOST_NODES * (1 if detail == "ops" else 4):  # before the work of folding
-        raise _too_large(run, detail, f"{len(nodes):,} tensors")
-    return Scene(run, detail, nodes)
 
 
 def draw_scene(scene: Scene, names: Names, with_gradients: bool = False) -> Drawing:
@@ -118,8 +114,7 @@ def _draw_steps(runs: dict[str, Unrolled], steps: Steps) -> Drawing:
     with_gradients = all(map(_went_backward, runs.values()))
     rows = []
     for title, run in runs.items():
-        window = set(run.steps) if steps is None else run.window(steps)
-        rows += rows_of(run, title, window, with_gradients)
+        rows += rows_of(run, title, run.window(steps), with_gradients)
     return Drawing(StepsPicture(rows, with_gradients).source, "steps")
 
 

@@ -25,7 +25,7 @@ def explain(loss: Tensor, *, steps: Steps = None) -> Explanation:
     A long graph is cut to its last steps, unless `steps`, such as `range(28, 31)`, picks others.
     """
     run = Unrolled(loss)
-    nodes = _last_part(run) if steps is None else run.within(run.window(steps))
+    nodes = _last_part(run) if steps is None else run.within(steps)
     chain = ChainRule(run, nodes)
     lines = []
     if len(chain.forward) < (ops := sum(node.op is not None for node in run.nodes)):

@@ -12,7 +12,7 @@ from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.files import FilePath, write_whole
 from tinygrad_rnn.formulas import numbers, printable
 from tinygrad_rnn.viz.chain_rule import ChainRule, Move
-from tinygrad_rnn.viz.drawing import draw_scene, ending_of, explicit_scene
+from tinygrad_rnn.viz.drawing import draw_scene, ending_of
 from tinygrad_rnn.viz.gradients import norm, seed_of
 from tinygrad_rnn.viz.scene import Kind, Scene
 from tinygrad_rnn.viz.style import state_colour
@@ -56,15 +56,15 @@ def explore(
         ending_of(path, ENDINGS)
     run = Unrolled(loss)
     seed_of(loss)  # refuse what has no gradient before any work is done
-    nodes = run.nodes if steps is None else run.within(run.window(steps))
+    nodes = run.within(steps)
     if len(nodes) > MOST_TENSORS:
         raise ValueError(
             f"this graph has {len(nodes):,} tensors, and a page holds {MOST_TENSORS:,}. Use "
             + (run.some_window() if run.steps else "tg.explain, which shows the end of it")
         )
-    scene = explicit_scene(
-        run, detail if detail != "auto" else "gates" if run.steps else "ops", nodes
-    )
+    if detail == "auto":
+        detail = "gates" if run.steps else "ops"
+    scene = Scene(run, detail, nodes)
     chain = ChainRule(run, nodes)
     svg = draw_scene(scene, chain.names, with_gradients=True).svg
     parts = files(__package__) / "page"

@@ -38,17 +38,23 @@ class GraphPicture:
         self._scale = (min(min(powers), max(powers) - 2), max(powers))
         graph = new_graph(
             self._legend(),
-            newrank="true",
             remincross="false",
             nodesep=".22",
             ranksep=".32" if self._ops else ".17",
+            **(
+                {"pack": "120", "packmode": "array_cit1"}
+                if layout.is_wrapped
+                else {"newrank": "true"}
+            ),
         )
         outside = [item for item in layout.items if not item.block]
         outside.sort(key=lambda item: item.kind is not Kind.ANCHOR)  # Graphviz starts with them
         for item in outside:
             graph.node(item.id, **self._node(item))
         self._stack(
-            graph, [item for item in outside if item.lane or item.kind is Kind.ANCHOR], upward=False
+            graph,
+            [x for x in outside if x.lane or x.kind in (Kind.ANCHOR, Kind.ONWARD)],
+            upward=False,
         )
         for number, items in enumerate(layout.blocks.values()):
             self._cluster(graph, f"cluster_{number}", items)

@@ -3,13 +3,17 @@
 Left to itself it would lay each step out differently, and bend the states' lines.
 """
 
+from bisect import bisect
 from collections import defaultdict
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from tinygrad_rnn.formulas import INFIX
 from tinygrad_rnn.viz.scene import Item, Kind, Link, Scene
 from tinygrad_rnn.viz.unrolling import Block, Layer, Track
+
+MOST_IN_ONE_ROW, STEPS_IN_A_ROW = 30, 10  # steps of layers that lie side by side
+LAYER_HEIGHT = 100  # more than any layer has states
 
 
 class Layout:
@@ -35,19 +39,47 @@ class Layout:
         self._place_in_time()
         self._bundle_long_links()
         self.side_by_side = len({block.step for block in self.blocks}) < len(self.blocks)
+        self.is_wrapped = self.side_by_side and len(self._starts) > MOST_IN_ONE_ROW
         if self.side_by_side:
-            self._anchor_layers()
+            for row in self._wrap() if self.is_wrapped else [list(self.items)]:
+                self._anchor_layers(row)
 
-    def _anchor_layers(self) -> None:
+    def _wrap(self) -> list[list[Item]]:
+        """Cut a long run into rows. Graphviz lays each out alone, so the time grows linearly."""
+        breaks = list(self._starts.values())[STEPS_IN_A_ROW::STEPS_IN_A_ROW]
+        row_of = {item: bisect(breaks, item.column) for item in self.items}
+
+        def stub(end: Item, far: Item, straight: bool) -> Item:
+            row = row_of[end]
+            column = breaks[row] if row < row_of[far] else breaks[row - 1] - 1
+            item = Item(f"stub{len(row_of)}", Kind.ONWARD, end.tensor, column=column)
+            item.lane = end.lane if straight else None
+            item.height = self._height_of_lane(item.lane) if item.lane else self._height_below(end)
+            row_of[item] = row
+            return item
+
+        cut = [x for x in self.links if row_of[x.tail] != row_of[x.head]]
+        self.links = [x for x in self.links if row_of[x.tail] == row_of[x.head]]
+        for link in (x for x in cut if x.visible):
+            self.links.append(replace(link, head=stub(link.tail, link.head, link.straight)))
+            self.links.append(replace(link, tail=stub(link.head, link.tail, link.straight)))
+        # Graphviz stacks the rows upward, in the order of their clusters.
+        self.blocks = dict(sorted(self.blocks.items(), key=lambda pair: -row_of[pair[1][0]]))
+        self.items = sorted(row_of, key=row_of.__getitem__)
+        for item, row in row_of.items():
+            item.column += 3 * row  # room for the stubs and anchors, which no two rows may share
+        return [list(row) for _, row in groupby(self.items, key=row_of.get)]
+
+    def _anchor_layers(self, row: list[Item]) -> None:
         """A point to the left of each layer. Their column lines the layers up, in order."""
-        column = min(item.column for item in self.items) - 1
+        column = min(item.column for item in row) - 1
         leftmost: dict[Layer, Item] = {}
-        for item in sorted(self.items, key=lambda x: (x.column, x.lane.lane if x.lane else 99)):
+        for item in sorted(row, key=lambda x: (x.column, x.lane.lane if x.lane else 99)):
             if home := item.block or item.lane:
                 leftmost.setdefault(home.layer, item)
         for layer, item in leftmost.items():
-            number = self._layers.index(layer)
-            anchor = Item(f"layer{number}", Kind.ANCHOR, item.tensor, column=column, height=-number)
+            height = -self._layers.index(layer)
+            anchor = Item(f"{item.id}_left", Kind.ANCHOR, item.tensor, column=column, height=height)
             self.items.append(anchor)
             self.links.append(Link(anchor, item, visible=False))
 
@@ -63,9 +95,8 @@ class Layout:
             return item.kind is Kind.BOX and bool(self._before[item])
 
         def stacks(tail: Item, head: Item) -> bool:
-            if not (wide(tail) and wide(head)) or (
-                tail not in late and (head.state or not compact)
-            ):
+            may_share = tail in late or (compact and not head.state)
+            if not (wide(tail) and wide(head) and may_share):
                 return False
             first, *others = [x for x in self._inside(tail, self._after) if wide(x)]
             return not others or (len(others) == 1 and (first, others[0]) in self._link)
@@ -113,11 +144,8 @@ class Layout:
             for tail, head in pairwise(ways.get(end, [entry, end])):
                 link = self._link[tail, head]
                 carried &= tail.kind is not Kind.BOX or getattr(tail.tensor.op, "name", "") in INFIX
-                tail.lane, link.straight, link.state = (
-                    end.state,
-                    True,
-                    end.state if carried else None,
-                )
+                tail.lane, link.straight = end.state, True
+                link.state = end.state if carried else None
 
     def _heights_within(self, items: list[Item]) -> None:
         """Lanes are level, inputs and outputs lie below, and the rest hang between on springs."""
@@ -198,13 +226,20 @@ class Layout:
                     item.column = min(edges, default=1) - 1
             if item.state:
                 item.lane, item.height = item.state, self._height_of_lane(item.state)
+        self._starts = starts
         self._step_width = max(widths.values(), default=3) + 1
         self._continue_to_output(follows)
 
     def _height_of_lane(self, state: Track) -> float:
-        return (-state.lane if state.layer.backwards else state.lane) - 100 * self._layers.index(
-            state.layer
-        )
+        top = -LAYER_HEIGHT * self._layers.index(state.layer)
+        return top + (-state.lane if state.layer.backwards else state.lane)
+
+    def _height_below(self, item: Item) -> float:
+        """The gap under an item's layer, where the lines that leave it run."""
+        if item.kind is Kind.TAP and not item.block:
+            return item.height
+        blocks = [x.block for x in (item, *self._before[item]) if x.block]
+        return -LAYER_HEIGHT * (0.5 + (self._layers.index(blocks[0].layer) if blocks else 0))
 
     def _continue_to_output(self, follows: dict[Item, tuple[int, int]]) -> None:
         """What comes after the last step stays on the line that it reads."""
@@ -240,6 +275,7 @@ class Layout:
             for link in links:
                 column = (link.tail if inward else link.head).column + toward
                 tap = Item(f"tap{number}_{len(taps)}", Kind.TAP, hub.tensor, column=column)
+                tap.height = self._height_below(link.tail if inward else link.head)
                 setattr(link, "head" if inward else "tail", taps.setdefault(column, tap))
                 link.straight = False
             line = [*(taps[column] for column in sorted(taps, reverse=toward < 0)), hub]

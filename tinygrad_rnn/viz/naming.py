@@ -12,7 +12,6 @@ class Names:
 
     def __init__(self, run: Unrolled) -> None:
         self._run = run
-        self._initial = run.starts
         self._made_up: dict[Tensor, str] = {}
         taken = {node.name for node in run.nodes}
         counts: Counter[str] = Counter()
@@ -28,13 +27,13 @@ class Names:
         self._distinct = self._tell_apart()
 
     def is_given(self, node: Tensor) -> bool:
-        return bool(node.name) or node in self._run.track_of or node in self._initial
+        return bool(node.name) or node in self._run.track_of or node in self._run.starts
 
     def bare(self, node: Tensor) -> str:
         """Such as `h`."""
         if track := self._run.track_of.get(node):
             return printable(track.name)
-        return printable(node.name or self._made_up.get(node) or self._initial[node].name)
+        return printable(node.name or self._made_up.get(node) or self._run.starts[node].name)
 
     def timed(self, node: Tensor) -> str:
         """Such as `h₂`."""
@@ -42,7 +41,7 @@ class Names:
             return self.bare(node) + ("" if node.step is None else subscript(node.step))
         if node in self._run.track_of and (block := self._run.block_of.get(node)):
             return self.bare(node) + subscript(block.step)
-        if track := self._initial.get(node):
+        if track := self._run.starts.get(node):
             before = track.layer.blocks[0].step + (1 if track.layer.backwards else -1)
             return self.bare(node) + subscript(before)
         return self.bare(node)

@@ -45,8 +45,9 @@ def render(source: str, kind: str) -> bytes:
             env=os.environ | {"FONTCONFIG_FILE": str(fonts)},
         )
     if done.returncode:
-        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise RuntimeError(f"Graphviz failed ({reason or done.returncode}). Try fewer steps=.")
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        reason = said if done.returncode == 1 else f"status {done.returncode}"  # a crash is silent
+        raise RuntimeError(f"Graphviz failed ({reason}). Try fewer steps.")
     if kind == "png" and max(struct.unpack(">II", done.stdout[16:24])) >= LARGEST_PNG - 1:
         raise ValueError(
             f"this picture is too large for PNG, over {LARGEST_PNG} pixels. Save it as .svg, "

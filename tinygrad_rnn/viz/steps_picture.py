@@ -41,8 +41,9 @@ def rows_of(run: Unrolled, title: str, steps: set[int], with_gradients: bool) ->
         series = Series(track, gradients)
         places = np.flatnonzero(np.isin(series.steps, list(steps)))
         places = places[::-1] if series.backwards else places
-        label = f"{title}: {track.label}" if title else track.label
-        rows += [Row(label, track, series, places, str(run.output.name or "E"))] * bool(len(places))
+        if len(places):
+            label = f"{title}: {track.label}" if title else track.label
+            rows.append(Row(label, track, series, places, str(run.output.name or "E")))
     return rows
 
 
@@ -101,9 +102,9 @@ class StepsPicture:
         colour, decay = state_colour(row.track.lane), row.series.decay[place]
         fill = _shade(colour, decay, faint=0.12)
         ink = INK if decay < FAINT else "white"
-        rows = [text(name, 19, ink, bold=True)] + [
-            text(f"{decay:.3g}", 17, ink)
-        ] * self._with_gradients
+        rows = [text(name, 19, ink, bold=True)]
+        if self._with_gradients:
+            rows.append(text(f"{decay:.3g}", 17, ink))
         return {"label": lines(rows), "fillcolor": fill, "color": colour, "width": "1.35"}
 
     def _fold(self, row: Row, places: Array) -> dict[str, str]:

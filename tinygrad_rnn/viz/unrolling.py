@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from tinygrad_rnn.engine.graph import Array, history
 from tinygrad_rnn.engine.ops.elementwise import sigmoid
@@ -103,7 +105,7 @@ class Unrolled:
             return node._value
         user = self.users[node][0]
         seen = zip(user.inputs, user.arrays, strict=True)
-        return next(array for x, array in seen if original(x) is node)
+        return np.asarray(next(array for x, array in seen if original(x) is node))
 
     def path(self, modules: tuple[Any, ...]) -> str:
         """Where the innermost of these modules sits in the outermost, or else its class."""
@@ -121,8 +123,10 @@ class Unrolled:
         """Advice for a graph that is too long."""
         return f"a window such as steps=range({self.steps[0]}, {self.steps[0] + 3})"
 
-    def window(self, steps: Iterable[int] | int) -> set[int]:
+    def window(self, steps: Steps) -> set[int]:
         """The steps that a user asked for and the graph has."""
+        if steps is None:
+            return set(self.steps)
         if isinstance(steps, slice):
             raise TypeError("steps takes step numbers, such as range(28, 31), and not a slice")
         asked = steps if isinstance(steps, Iterable) else [steps]
@@ -132,15 +136,18 @@ class Unrolled:
         has = f"steps {self.steps[0]} to {self.steps[-1]}" if self.steps else "no steps"
         raise ValueError(f"steps={steps!r} selects nothing: this graph has {has}.")
 
-    def within(self, steps: set[int]) -> list[Tensor]:
+    def within(self, steps: Steps) -> list[Tensor]:
         """The nodes of those steps, and what is computed from them outside any step."""
+        if steps is None:
+            return self.nodes
+        window = self.window(steps)
         latest: dict[Tensor, int] = {}
         for node in self.nodes:
             if node in self.block_of:
                 latest[node] = self.block_of[node].step
             elif behind := [latest[x] for x in sources(node) if x in latest]:
                 latest[node] = max(behind)
-        return [node for node, step in latest.items() if step in steps]
+        return [node for node, step in latest.items() if step in window]
 
     def _find_blocks(self) -> list[Block]:
         """A block is an unbroken run of ops in one step and one cell."""
@@ -250,27 +257,16 @@ class Unrolled:
         for track in tracks.values():
             track.initial = self._initial(track)
             track.is_state |= track.initial is not None
-        for track in reversed(tracks.values()):  # the output is made last, and is named first
-            if not track.name:
-                name = str(getattr(track.initial, "name", None) or "state")
-                while any(other.name == name for other in tracks.values()):
-                    name += "′"
-                track.name = name
-        cell = layer.blocks[0].cell
-        declared = {name: n for n, name in enumerate(cell[-1].state_names if cell else ())}
-        states = [track for track in reversed(tracks.values()) if track.is_state]
-        states.sort(key=lambda track: declared.get(track.name.rstrip("′"), len(declared)))
-        for lane, track in enumerate(states):
-            track.lane = lane
+        _name_and_order(list(tracks.values()), layer)
         return list(tracks.values())
 
     def _named_in(self, block: Block) -> Iterator[Tensor]:
         """Its named ops, and the named data that was brought into it, such as `x`."""
         names = {op.name for op in block.ops}
-        leaves = {x: x for op in block.ops for x in sources(op) if x.name and not x.op}
-        for leaf in leaves:
-            if leaf.step == block.step and leaf.name not in names:
-                yield from () if isinstance(leaf, Parameter) else (leaf,)
+        leaves = (x for op in block.ops for x in sources(op) if x.name and not x.op)
+        for x in dict.fromkeys(leaves):
+            if x.step == block.step and x.name not in names and not isinstance(x, Parameter):
+                yield x
         yield from (op for op in block.ops if op.name)
 
     def _initial(self, track: Track) -> Tensor | None:
@@ -290,6 +286,22 @@ class Unrolled:
         found = [x for x in found if isinstance(x, Tensor)]
         outside = (x for x in found if x not in self.block_of or x.step != first.step)
         return next((x for x in outside if x.shape == made.shape), None)
+
+
+def _name_and_order(tracks: list[Track], layer: Layer) -> None:
+    """Name the states that have no name, and give each a lane. The output, made last, is first."""
+    for track in reversed(tracks):
+        if not track.name:
+            name = str(getattr(track.initial, "name", None) or "state")
+            while any(other.name == name for other in tracks):
+                name += "′"
+            track.name = name
+    cell = layer.blocks[0].cell
+    declared = {name: n for n, name in enumerate(cell[-1].state_names if cell else ())}
+    states = [track for track in reversed(tracks) if track.is_state]
+    states.sort(key=lambda track: declared.get(track.name.rstrip("′"), len(declared)))
+    for lane, track in enumerate(states):
+        track.lane = lane
 
 
 def _gradients_among(nodes: list[Tensor]) -> set[Tensor]:
@@ -327,7 +339,7 @@ def _twin(op: Tensor, home: Block, other: Block) -> Tensor | None:
 def told_apart(labels: Iterable[str]) -> list[str]:
     """The labels, with #1, #2, … after those that repeat."""
     labels = list(labels)
-    total, seen = Counter(labels), defaultdict[str, int](int)
+    total, seen = Counter(labels), Counter[str]()
     for place, label in enumerate(labels):
         if total[label] > 1:
             seen[label] += 1
