@@ -7,6 +7,7 @@ import time
 import types
 
 import numpy as np
+import pandas
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -81,8 +82,10 @@ def rescale(holder):
         (Settings, lambda s: getattr(s, "SCALE".lower()), rescale),
         (Settings, lambda s: s.shared, lambda s: setattr(s, "shared", 5.0)),
         (lambda: type("Fresh", (), {"scale": 1.0}), lambda kind: kind().scale, rescale),
+        (lambda: type("Bare", (), {}), lambda kind: getattr(kind, "scale", 1.0), rescale),
         (Slotted, lambda s: s.scale, rescale),
         (lambda: types.SimpleNamespace(scale=1.0), lambda s: s.scale, rescale),
+        (lambda: pandas.DataFrame({"a": [1.0]}), lambda t: t["a"][0], lambda t: t.__iadd__(4)),
         (a_module, lambda module: module.scale, rescale),
     ],
 )
@@ -160,6 +163,19 @@ def test_a_graph_from_before_a_replay_is_stale_but_whole(jit):
         old.backward()
 
 
+def test_backward_after_an_update_is_refused_as_in_the_plain_call(jit):
+    w = tg.Parameter(1.0)
+
+    def f(x):
+        loss = (w * w * x).sum()
+        w.data -= 0.5
+        loss.backward()
+
+    with pytest.raises(RuntimeError, match="has changed"):
+        jit(f)(ONE)
+    assert (w.item(), w.grad) == (1, None)
+
+
 def test_gradients_add_up_unless_they_are_cleared(jit):
     w = tg.Parameter(ONE)
     accumulate = jit(lambda x: (w * x).sum().backward())
@@ -196,6 +212,8 @@ def test_every_way_of_writing_reaches_the_parameter(jit):
                 gradient *= 0.5
             w.grad[0] = 0
             w.data[1:] += 1
+            for row in w.grad.reshape(3, 1).T:
+                row *= 3
             with tg.no_grad():
                 w.__isub__(0.1 * w.grad)
             w.data, v.data = v.data, w.data
@@ -209,10 +227,10 @@ def test_every_way_of_writing_reaches_the_parameter(jit):
 
 def test_results_are_the_callers_to_keep(jit):
     f = jit(lambda x: (x * 2, x, np.zeros(1)))
-    a, b = f(1), f(2)
+    a, b = f(1.0), f(2.0)
     a[2][0] = 7
     assert [type(x) for x in a] == [np.ndarray] * 3
-    assert (a[:2], b, f(1)[2]) == ((2, 1), (4, 2, 0), 0)
+    assert (a[:2], b, f(1.0)[2]) == ((2, 1), (4, 2, 0), 0)
 
 
 def test_dropout_draws_new_masks_and_follows_the_mode(jit):
@@ -279,9 +297,70 @@ def test_a_graph_from_outside_is_refused(jit):
 def test_numbers_vary_unless_they_steer_python_or_would_widen_float32(jit):
     varying, steering = jit(lambda x, k: x * k), jit(lambda x, n: sum(x for _ in range(n)))
     for k in (2, 3):
-        assert varying(ONE, k)[0] == steering(ONE, n=k)[0] == k
+        assert varying(ONE, float(k))[0] == steering(ONE, n=np.int64(k))[0] == k
     assert (len(varying.recordings), len(steering.recordings)) == (1, 2)
     assert varying(np.ones(2, np.float32), 0.5).dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("f", "values"),
+    [
+        (lambda x, epoch: x * {0: 0.1}.get(epoch, 1.0), [5, 0]),
+        (lambda x, k: x * k if isinstance(k, float) else x + k, [3.0, 4.0]),
+        (lambda x, n: x * n * (2 if n in {3} else 1), [1, 3]),
+        (lambda x, shape: x.reshape(shape), [[2, 1], [1, 2]]),
+        (lambda x, rows: x * len(rows[1]), [[[1], [2, 3]], [[1, 2], [3]]]),
+    ],
+)
+def test_python_values_that_are_not_used_as_arrays(jit, f, values):
+    fast = jit(f)
+    for value in values:
+        assert_array_equal(fast(ONE, value), f(ONE, value), strict=True)
+
+
+def test_a_returned_view_holds_the_value_from_before_the_update(jit):
+    h = tg.Tensor([1.0, 2.0])
+
+    @jit
+    def advance(x):
+        before = h[::-1]
+        h.data = h.data + x
+        return before
+
+    assert_array_equal([advance(ONE), advance(ONE)], [[2, 1], [3, 2]])
+
+
+def test_steps_may_switch_the_mode_themselves(jit):
+    drop, x = nn.Dropout(0.5, rng=0), np.ones(64)
+    train, test = jit(lambda x: drop.train()(x)), jit(lambda x: drop.eval()(x))
+    for _ in range(10):
+        assert (0 in train(x), drop.training) == (True, True)
+        assert (0 in test(x), drop.training) == (False, False)
+    assert len(train.recordings) + len(test.recordings) <= 3
+
+
+def test_a_global_that_a_constructor_reads(jit, monkeypatch):
+    class Scaled:
+        def __init__(self):
+            self.scale = SCALE
+
+    f = jit(lambda x: x * Scaled().scale)
+    f(ONE)
+    monkeypatch.setitem(globals(), "SCALE", 3.0)
+    assert f(ONE)[0] == 3
+
+
+def test_an_iterator_and_state_made_on_the_first_call_are_refused(jit):
+    rates, state = iter([1, 1, 1, 0.1]), {}
+    with pytest.raises(RuntimeError, match=r"next\(rates\)"):
+        jit(lambda x: x * next(rates))(ONE)
+
+    def accumulate(x):
+        state.setdefault("total", tg.Tensor([0.0, 0.0])).data += x
+
+    with pytest.raises(RuntimeError, match=r"first call of accumulate sets state\['total'\]"):
+        jit(accumulate)(ONE)
+    assert not state["total"].data.any()
 
 
 def test_modules_and_parameters_as_arguments(jit):
@@ -326,6 +405,22 @@ def test_a_users_op_keeps_its_randomness_and_its_shape(jit):
     g(ONE)
     with pytest.raises(ValueError, match="shapes cannot depend on values"):
         g(np.array([1.0, -1.0]))
+
+
+def test_a_users_op_is_compiled_only_if_it_acts_on_tensors_as_on_arrays(jit):
+    @tg.primitive(lambda g, y, x: np.concatenate([g[:1], [0.0]]))
+    def head_only(x):
+        y = x.copy()
+        tail = y[1:]
+        tail *= 0
+        return y
+
+    rng = np.random.default_rng(0)
+    noisy = tg.primitive(None, pure=False)(lambda x: x + rng.normal())
+    f = jit(lambda x: (head_only(x), noisy(x)))
+    first, second = f(np.zeros(2)), f(ONE)
+    assert second[0].tolist() == [1, 0]
+    assert_allclose([first[1][0], second[1][0] - 1], np.random.default_rng(0).normal(size=2))
 
 
 def test_the_cache_is_bounded_and_constant_recording_is_reported(monkeypatch):

@@ -22,8 +22,8 @@ dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
 def assembly_of(jitted):
-    ((_, replay),) = jitted.recordings.kept.values()
-    return replay.program.assembly
+    ((_, recording),) = jitted.recordings.kept
+    return recording.replay.program.assembly
 
 
 @dtypes

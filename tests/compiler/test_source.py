@@ -87,6 +87,21 @@ def test_a_users_op_and_its_rule_are_copied_in():
     assert_allclose([value, *gradient], [4 * np.sinh(1), 2 * np.cosh(1), 2 * np.cosh(1)])
 
 
+def test_no_argument_is_ignored():
+    def f(W, n):
+        return sum(W * W for _ in range(n))
+
+    run, _ = load(tg.source(tg.grad(f), tg.Parameter(1.0), 2))
+    assert run(np.array(3.0), 2) == 12
+    with pytest.raises(AssertionError):
+        run(np.array(3.0), 5)
+
+
+def test_an_op_written_in_ours_needs_only_numpy():
+    softplus = tg.primitive(lambda g, y, x: g * tg.sigmoid(x))(lambda x: tg.log(1 + tg.exp(x)))
+    assert_allclose(load(tg.source(softplus, np.ones(1)))[0](np.zeros(1)), np.log(2))
+
+
 @pytest.mark.parametrize(
     "name", ["h:0", "a\\", '<x> & "y"', "brána", "вентиль", "np", "lambda", "x\nraise Exit", "{a}"]
 )

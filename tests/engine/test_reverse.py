@@ -132,6 +132,17 @@ def test_ops_record_without_gradients_but_not_under_no_grad():
     assert_allclose(y.data, np.tanh(1))
 
 
+def test_a_rule_that_fails_leaves_the_modes_as_they_were():
+    @tg.primitive(lambda g, y, x: 1 / 0)
+    def broken(x):
+        return x + 1
+
+    with pytest.raises(ZeroDivisionError) as caught:
+        tg.grad(tg.step(3)(broken))(tg.Tensor(1.0))
+    assert caught.traceback
+    assert tg.Tensor(0).step is None
+
+
 def test_modes_belong_to_one_thread_and_survive_an_exception():
     x = tg.Parameter(1.0)
     made = []

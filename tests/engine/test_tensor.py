@@ -123,6 +123,45 @@ def test_a_running_total_stays_on_the_graph():
         w += total
 
 
+def test_an_in_place_product_never_drops_its_slope():
+    def f(x):
+        x *= 3
+        return (x * x).sum()
+
+    assert_array_equal(tg.grad(f)(np.array([1.0, 2.0])), [18, 36])
+    h = tg.Parameter(1.0)
+    with pytest.raises(RuntimeError, match="would cut the graph"):
+        h *= 0.5
+    assert h.item() == 1
+
+
+def test_results_never_change_under_no_grad_either():
+    with tg.no_grad():
+        h, seen = tg.Parameter(1.0) * 0, []
+        for _ in range(3):
+            h += 1
+            seen.append(h)
+    assert [h.item() for h in seen] == [1, 2, 3]
+
+
+def test_a_held_view_reads_its_own_writes():
+    p = tg.Parameter([1.0, 2.0])
+    view = p.data
+    view[0] = 5
+    view[:] = view * 2
+    assert (p.data.tolist(), view.sum()) == ([10, 4], 14)
+
+
+def test_an_op_that_reuses_a_buffer_cannot_change_the_record():
+    buffer = np.empty(4)
+
+    @tg.primitive(lambda g, y, x: g * y)
+    def exp(x):
+        return np.exp(x, out=buffer[:1])
+
+    assert_allclose(tg.grad(lambda x: (exp(x) + exp(2 * x)).sum())([1.0]), np.e + 2 * np.e**2)
+
+
 def test_assigning_to_a_part_suggests_building_a_new_tensor():
     with pytest.raises(TypeError, match=r"tg\.stack, tg\.concat"):
         tg.Tensor([1.0, 2.0, 3.0])[:2] = tg.Parameter([0.0, 0.0])

@@ -2,6 +2,7 @@
 
     tape            the list of ops that every stage reads and writes
     recording       run the function and write the tape
+    call            which arguments vary, and whether a recording is faithful
     surroundings    notice when something that the function reads has changed
     expansion       rewrite composite ops in basic ones
     products        turn many small matrix products into few large ones

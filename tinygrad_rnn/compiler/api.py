@@ -7,22 +7,22 @@ import inspect
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad_rnn.compiler.call import Call
+from tinygrad_rnn.compiler.call import LIKE_ARRAYS, Call, convertible
 from tinygrad_rnn.compiler.expansion import expand
-from tinygrad_rnn.compiler.listing import arrays_in, listing
+from tinygrad_rnn.compiler.listing import listing, places_in
 from tinygrad_rnn.compiler.replay import Replay, program_builder
-from tinygrad_rnn.compiler.surroundings import Surroundings
-from tinygrad_rnn.compiler.tape import Entry
+from tinygrad_rnn.compiler.surroundings import Assignment, Surroundings
+from tinygrad_rnn.compiler.tape import Entry, is_built_in
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.losses import cross_entropy
 from tinygrad_rnn.engine.ops.products import linear
 
 Function = Callable[..., Any]
-MOST_RECORDINGS = 64  # for one function; the one unused for longest goes first
+MOST_RECORDINGS = 64  # for one function; the one looked up longest ago goes first
 _RECORDINGS_BEFORE_WARNING = 8
 
 
@@ -51,14 +51,20 @@ def jit(f: Function | None = None, *, backend: str = "auto") -> Function:
     return jitted
 
 
+class _Recording(NamedTuple):
+    surroundings: Surroundings  # in which it may be replayed
+    replay: Replay
+    assignments: list[Assignment]  # the attributes that the function sets
+
+
 class _Recordings:
     """A function's replays, by the call and the surroundings that each was recorded for."""
 
     def __init__(self, f: Function, backend: str) -> None:
         self.f, self.build = f, program_builder(backend)
-        self.kept: dict[Any, tuple[Surroundings, Replay]] = {}  # in the order of last use
-        self.latest: dict[Any, tuple[Surroundings, Replay]] = {}  # by the call alone
-        self.numbers_vary = True
+        self.kept: list[tuple[Any, _Recording]] = []  # the one found last comes last
+        self.latest: dict[Any, _Recording] = {}  # by the call alone
+        self.converting = LIKE_ARRAYS
         self.in_a_row = 0
 
     def __len__(self) -> int:
@@ -68,53 +74,57 @@ class _Recordings:
         key: Any = [(x.shape, x.dtype) for x in args if type(x) is np.ndarray]
         arrays = args
         if options or len(key) < len(args):
-            call = Call(args, options, numbers_vary=self.numbers_vary)
+            call = Call(args, options, self.converting)
             key, arrays = call.key, call.arrays
         key = (building_graph, *key)
-        surroundings, replay = self.latest.get(key) or (None, None)
-        if not (surroundings and replay and surroundings.unchanged() and replay.applies()):
-            call = Call(args, options, numbers_vary=self.numbers_vary)
-            try:
-                replay = self._find_or_record(key, call)
-            except Exception:
-                if not call.numbers:
-                    raise
-                # A number that steers Python code, as in range(n), must be part of the tape.
-                Call(args, options, numbers_vary=False).record_twice(self.f)
-                self.numbers_vary = False
+        found = self.latest.get(key)
+        if not (found and found.surroundings.unchanged() and found.replay.applies()):
+            call = Call(args, options, self.converting)
+            now = Surroundings(self.f, call.fixed)
+            found = self._take(key, now)
+            if not found and call.converted and not convertible(self.f, args, options, LIKE_ARRAYS):
+                self.converting = ()
                 return self.run(args, options, building_graph)
+            found = self._keep(key, found or self._record(call, now))
         else:
             self.in_a_row = 0
+        for attributes, name, value in found.assignments:
+            attributes[name] = value
         try:
-            return replay(arrays)
+            return found.replay(arrays)
         except Exception as error:
             failure = error
         # Nothing has been stored. A recording on the same values fails in the engine's own words.
-        Call(args, options, numbers_vary=self.numbers_vary).record_twice(self.f)
+        Call(args, options, self.converting).record_once(self.f)
         raise failure
 
-    def _find_or_record(self, key: Any, call: Call) -> Replay:
-        surroundings = Surroundings(self.f, call.fixed)
-        matches = [
-            k for k, (_, r) in self.kept.items() if k[:2] == (key, surroundings.key) and r.applies()
-        ]
-        if matches:
-            _, replay = self.kept.pop(matches[0])
-        else:
-            tape, surroundings = call.record_twice(self.f)
-            replay = Replay(tape, self.build)
-            self._warn_if_always_recording(surroundings, call)
-        self.kept[key, surroundings.key, replay] = self.latest[key] = surroundings, replay
-        if len(self.kept) > MOST_RECORDINGS:
-            oldest = next(iter(self.kept))
-            if self.kept.pop(oldest) is self.latest.get(oldest[0]):
-                del self.latest[oldest[0]]
-        return replay
+    def _take(self, key: Any, now: Surroundings) -> _Recording | None:
+        for i, (call_key, kept) in enumerate(self.kept):
+            if call_key == key and kept.surroundings.key == now.key and kept.replay.applies():
+                del self.kept[i]
+                return kept._replace(surroundings=now)
+        return None
 
-    def _warn_if_always_recording(self, surroundings: Surroundings, call: Call) -> None:
+    def _record(self, call: Call, before: Surroundings) -> _Recording:
+        tape, after = call.record(self.f)
+        self._warn_if_always_recording(before)
+        assignments = after.assignments_since(before)
+        replay = Replay(tape, self.build)
+        return _Recording(after if assignments is None else before, replay, assignments or [])
+
+    def _keep(self, key: Any, recording: _Recording) -> _Recording:
+        self.kept.append((key, recording))
+        self.latest[key] = recording
+        if len(self.kept) > MOST_RECORDINGS:
+            oldest_key, oldest = self.kept.pop(0)
+            if oldest is self.latest.get(oldest_key):
+                del self.latest[oldest_key]
+        return recording
+
+    def _warn_if_always_recording(self, surroundings: Surroundings) -> None:
         self.in_a_row += 1
-        if self.in_a_row == _RECORDINGS_BEFORE_WARNING:
-            previous, _ = next(reversed(self.kept.values()))
+        if self.in_a_row == _RECORDINGS_BEFORE_WARNING and self.kept:
+            previous = self.kept[-1][1].surroundings
             warnings.warn(
                 f"tg.jit has recorded {self.in_a_row} calls in a row, because "
                 f"{surroundings.difference(previous)} keeps changing. That is slower than no jit. "
@@ -131,22 +141,19 @@ def source(f: Function, *example_args: Any) -> str:
     declared = inspect.signature(getattr(f, "forward", f)).parameters.values()
     names = [p.name for p in declared if p.kind <= p.POSITIONAL_OR_KEYWORD]
     names += [f"arg{i}" for i in range(len(names), len(example_args))]
-
-    def written(*, numbers_vary: bool) -> str:
-        call = Call(example_args, {}, numbers_vary=numbers_vary)
-        parameters = dict(zip(names, call.tree[0], strict=False))
-        call.names = [name for p, tree in parameters.items() for name, _ in arrays_in(tree, p)]
-        tape, _ = call.record_twice(f)
-        expand(tape, _spelled_out)
-        title = getattr(f, "__name__", type(f).__name__).replace("<lambda>", "f")
-        return listing(tape, title, parameters, call.converted)
-
-    try:
-        return written(numbers_vary=True)
-    except TypeError:  # a number that steers Python code, as in range(n), is written in
-        return written(numbers_vary=False)
+    call = Call(example_args, {}, convertible(f, example_args, {}, (int, *LIKE_ARRAYS)))
+    parameters = dict(zip(names, call.tree[0], strict=False))
+    call.names = [name for p, tree in parameters.items() for name, _ in places_in(tree, ..., p)]
+    tape, _ = call.record(f)
+    expand(tape, _spelled_out)
+    title = getattr(f, "__name__", type(f).__name__).replace("<lambda>", "f")
+    return listing(tape, title, parameters, call)
 
 
 def _spelled_out(entry: Entry) -> Function | None:
-    """These two read better as their parts."""
-    return entry.op.forward if entry.op and entry.op in (linear, cross_entropy) else None
+    """These two read better as their parts, and a user's op may be written in ours."""
+    op = entry.op
+    assert op
+    return (
+        op.forward if op in (linear, cross_entropy) or (op.pure and not is_built_in(op)) else None
+    )

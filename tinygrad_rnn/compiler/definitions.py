@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import copy
 import inspect
 import keyword
@@ -21,7 +22,7 @@ class Names:
     """Hands out identifiers. Whatever a user's name holds, it ends up as a name and not as code."""
 
     def __init__(self) -> None:
-        self.taken = {"np", *keyword.kwlist, "slice", "float", "int", "len", "range", "tuple"}
+        self.taken = {"np", *keyword.kwlist, *dir(builtins)}
         self.clashes: dict[str, int] = {}
 
     def new(self, wish: str) -> str:

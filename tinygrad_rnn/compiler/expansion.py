@@ -128,9 +128,17 @@ def _template(entry: Entry, recipe: Recipe) -> Tape | None:
                 *[next(given) if type(x) is Entry else x for x in entry.inputs], **entry.options
             )
 
+    examples, expected = [np.asarray(x.example) for x in entry.sources], entry.example
     try:
         with np.errstate(all="ignore"):
-            template = record(run, [np.asarray(x.example) for x in entry.sources])
+            if entry.op and not is_built_in(entry.op):  # zeros, say, could hide a difference
+                draw = np.random.default_rng(0).standard_normal
+                examples = [
+                    np.asarray(draw(x.shape), x.dtype) if x.dtype.kind == "f" else x
+                    for x in examples
+                ]
+                expected = run(*[x.copy() for x in examples])
+            template = record(run, examples)
     except Exception:  # it needs real arrays, so it stays one call to NumPy
         return None
     if template.result_tree is not ... or template.reads or template.writes:
@@ -139,7 +147,7 @@ def _template(entry: Entry, recipe: Recipe) -> Tape | None:
     if (result.shape, result.dtype) != (entry.shape, entry.dtype):
         return None
     if recipe not in _RECIPES.values() and not np.allclose(
-        np.asarray(result.example), np.asarray(entry.example), rtol=1e-4, equal_nan=True
+        np.asarray(result.example), np.asarray(expected), rtol=1e-4, equal_nan=True
     ):
         return None
     tidy(template)

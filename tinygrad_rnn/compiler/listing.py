@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_rnn.compiler.call import Call
 from tinygrad_rnn.compiler.definitions import Definitions, Names, literal
 from tinygrad_rnn.compiler.numpy_program import Body
 from tinygrad_rnn.compiler.tape import Entry, Tape
+from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.engine.trees import map_leaves
 
 _LONGEST_LITERAL = 30  # characters; a longer constant gets a name
@@ -22,18 +24,18 @@ class _Code(str):
     __repr__ = str.__str__
 
 
-def arrays_in(tree: Any, name: str, path: str = "") -> Iterator[tuple[str, str]]:
-    """A name for each `...` in an argument, and the indexing that leads to it."""
-    if tree is ...:
+def places_in(tree: Any, mark: Any, name: str, path: str = "") -> Iterator[tuple[str, str]]:
+    """A name for each `mark` in an argument, and the indexing that leads to it."""
+    if tree is mark:
         yield name, path
     elif isinstance(tree, tuple | list | dict):
         for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
             inner = key if isinstance(key, str) else f"{name}_{key}"
-            yield from arrays_in(branch, inner, f"{path}[{literal(key)}]")
+            yield from places_in(branch, mark, inner, f"{path}[{literal(key)}]")
 
 
-def listing(tape: Tape, title: str, parameters: dict[str, Any], converted: set[int]) -> str:
-    """`parameters` have `...` for each array. The `converted` ones came as numbers or lists."""
+def listing(tape: Tape, title: str, parameters: dict[str, Any], call: Call) -> str:
+    """`parameters` are the arguments by name: `...` for an array, None for anything fixed."""
     names = Names()
     main, definitions = names.new(title), Definitions(names)
 
@@ -48,18 +50,27 @@ def listing(tape: Tape, title: str, parameters: dict[str, Any], converted: set[i
 
     body, lines = Body(tape, names, name_for), []
     signature = [names.new(name) for name in parameters]
-    arguments = enumerate(tape.arguments)
+    arguments, fixed = enumerate(tape.arguments), iter(call.fixed)
     for parameter, tree in zip(signature, parameters.values(), strict=True):
-        for name, path in arrays_in(tree, parameter):
+        for name, path in places_in(tree, ..., parameter):
             i, entry = next(arguments)
             body.text[entry] = names.new(name) if path else parameter
-            value = f"np.asarray({parameter}{path})" if i in converted else f"{parameter}{path}"
+            value = f"np.asarray({parameter}{path})" if i in call.converted else parameter + path
             lines += [f"{body.text[entry]} = {value}"] * (value != body.text[entry])
+        for _, path in places_in(tree, None, parameter):
+            given = next(fixed)
+            if isinstance(given, Tensor) and (given, "data") in tape.reads.keys() - tape.writes:
+                body.text[tape.reads[given, "data"]] = parameter + path
+            elif text := literal(given):
+                lines.append(f"assert {parameter}{path} == {text}  # written into the program")
 
     held = {}  # the Tensors that the function closes over become globals
     for (tensor, field), entry in (tape.writes | tape.reads).items():
+        is_read = (tensor, field) in tape.reads
+        if is_read and entry in body.text:
+            continue
         name = held[tensor, field] = names.new((tensor.name or "p") + "_grad" * (field == "grad"))
-        if (tensor, field) in tape.reads:
+        if is_read:
             body.text[entry] = name
             definitions.values.append(f"{name} = {literal(entry.example)}")
     written = ", ".join(held[key] for key in tape.writes)

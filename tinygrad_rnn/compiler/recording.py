@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tinygrad_rnn.compiler.tape import Entry, Field, Tape, fingerprint, is_built_in
 from tinygrad_rnn.engine import modes
-from tinygrad_rnn.engine.graph import Array, Value, describe, to_array
+from tinygrad_rnn.engine.graph import Array, Value, describe, serials, to_array
 from tinygrad_rnn.engine.ops.elementwise import where
 from tinygrad_rnn.engine.ops.logic import random_like
-from tinygrad_rnn.engine.ops.shapes import Piece, getitem, merge
+from tinygrad_rnn.engine.ops.shapes import Piece, getitem, index, merge, transpose
 from tinygrad_rnn.engine.primitive import Primitive
 from tinygrad_rnn.engine.tensor import Tensor, as_tensor
 from tinygrad_rnn.engine.trees import map_leaves
@@ -45,20 +46,45 @@ def _label(tensor: Tensor) -> str | None:
 
 
 class _Window(Tensor):
-    """What `.data` and `.grad` give during a recording. A write to it goes to its owner."""
+    """What `.data` and `.grad` give during a recording. As with an array, a write to it or to a
+    view of it reaches the owner."""
 
-    __slots__ = ("field", "owner")
-    owner: Tensor
-    field: Field
+    __slots__ = ("load", "store")
+    load: Callable[[], Tensor]
+    store: Callable[[Value], None]
+
+    @staticmethod
+    def of(value: Array, load: Callable[[], Tensor], store: Callable[[Value], None]) -> Tensor:
+        window = object.__new__(_Window)
+        window.load, window.store = load, store
+        return Tensor.wrap(value, window)
+
+    def _view(self, view: Callable[[Tensor], Tensor], store: Callable[[Value], None]) -> Tensor:
+        return _Window.of(view(self)._value, lambda: view(self.load()), store)
+
+    @property
+    def T(self) -> Tensor:
+        return self._view(transpose, lambda new: self._replace(new.T))
+
+    def reshape(self, *shape: Any) -> Tensor:
+        return self._view(
+            lambda x: Tensor.reshape(x, *shape), lambda new: self._replace(new.reshape(self.shape))
+        )
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return self._view(lambda x: index(x, key), lambda new: self.__setitem__(key, new))
 
     def __setitem__(self, key: Any, value: Value) -> None:
-        part = self[key]
         pattern = key if isinstance(key, tuple) else (key,)
-        if not all(isinstance(p, int | slice) or p in (None, ...) for p in pattern):
+        if not all(isinstance(p, int | slice) or p is None or p is ... for p in pattern):
             raise TypeError("under tg.jit, assign through a mask or an index array with tg.where")
-        chosen = merge([Piece(np.ones(part.shape), pattern, ())], self.shape) > 0
-        new = np.broadcast_to(as_tensor(value, self.dtype), part.shape)
-        self.data = where(chosen, merge([Piece(new, pattern, ())], self.shape), self)
+        shape = index(self, key).shape
+        chosen = merge([Piece(np.ones(shape), pattern, ())], self.shape) > 0
+        new = np.broadcast_to(as_tensor(value, self.dtype), shape)
+        self._replace(where(chosen, merge([Piece(new, pattern, ())], self.shape), self.load()))
+
+    def _replace(self, new: Value) -> None:
+        self.data = new
 
 
 class _Recorder:
@@ -66,11 +92,11 @@ class _Recorder:
 
     def __init__(self) -> None:
         self.tape = Tape()
-        self.start = Tensor(0).serial  # older Tensors come from outside the function
+        self.start = next(serials)  # older Tensors come from outside the function
         self.entries: dict[int, Entry] = {}  # by the id of the array, which the entry keeps alive
         self.made: list[tuple[Tensor, Entry]] = []
         self.arguments: set[Tensor] = set()
-        self.overwritten: dict[Tensor, tuple[Array, Array]] = {}  # the arrays before and now
+        self.overwritten: dict[Tensor, tuple[Array, int]] = {}  # how each was before
         self.grads: dict[Tensor, Array | None] = {}
         self.grads_written: dict[Tensor, None] = {}
 
@@ -151,9 +177,7 @@ class _Recorder:
         array = self._entry(tensor).example if field == "data" else self.grads[tensor]
         if array is None:
             return None
-        window = object.__new__(_Window)
-        window.owner, window.field = tensor, field
-        return Tensor.wrap(array, window)
+        return _Window.of(array, partial(getattr, tensor, field), partial(setattr, tensor, field))
 
     def write(self, tensor: Tensor, field: Field, value: Tensor | None) -> None:
         array = None if value is None else self._entry(value).example
@@ -167,10 +191,10 @@ class _Recorder:
                 "and return it, or keep the state in a Tensor that the function closes over."
             )
         if isinstance(tensor, _Window):
-            setattr(tensor.owner, tensor.field, value)
-        elif tensor.serial < self.start:
-            self.overwritten[tensor] = self.overwritten.get(tensor, (tensor._value,))[0], array
-        tensor._value = array
+            tensor.store(value)
+        else:
+            self.overwritten.setdefault(tensor, (tensor._value, tensor.updated))
+        tensor._value, tensor.updated = array, next(serials)
 
     def finish(self, returned: Any) -> None:
         def result(x: Any) -> Any:
@@ -189,8 +213,9 @@ class _Recorder:
 
         tape = self.tape
         tape.result_tree = map_leaves(result, returned)
-        for tensor, (_, array) in self.overwritten.items():
-            tape.writes[tensor, "data"] = self.entries[id(array)]
+        for tensor in self.overwritten:
+            if tensor.serial < self.start:
+                tape.writes[tensor, "data"] = self._entry(tensor)
         for tensor in self.grads_written:
             if tensor.serial >= self.start:
                 continue
@@ -202,5 +227,5 @@ class _Recorder:
             entry.name = entry.name or _label(tensor)
 
     def undo(self) -> None:
-        for tensor, (before, _) in self.overwritten.items():
-            tensor._value = before
+        for tensor, before in self.overwritten.items():
+            tensor._value, tensor.updated = before

@@ -7,7 +7,9 @@ may be replayed only while they are what they were. Tensors are exempt: a replay
 from __future__ import annotations
 
 import functools
+import io
 import operator
+import pickle
 import sys
 import sysconfig
 import types
@@ -17,9 +19,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.primitive import Primitive
 from tinygrad_rnn.engine.tensor import Tensor
+
+Assignment = tuple[dict[str, Any], str, Any]
 
 _PLAIN = (int, float, complex, str, bytes, type(None), np.generic, range)
 _COLLECTIONS = (list, tuple, set, frozenset, deque, bytearray)
@@ -51,14 +54,17 @@ class Surroundings:
     def __init__(self, f: Any, arguments: Collection[Any]) -> None:
         self.found: dict[str, Any] = {}  # by path: plain values as text, all else by identity
         self.generators: list[Any] = []
+        self.iterators: list[str] = []
+        self._homes: dict[str, tuple[dict[str, Any], str]] = {}  # where each attribute is kept
         self._package = (getattr(f, "__module__", None) or "").partition(".")[0]
         self._seen: dict[int, Any] = {}
         self._names = {"forward"}  # the attributes that the user's code mentions
         self._unmentioned: list[tuple[str, str, Callable[[], Any]]] = []
         self._getters: list[Callable[[], Any]] = []
         self._collections: list[Collection[Any]] = []
+        self._sizes: list[tuple[Collection[Any], int]] = []
         self._tensors: list[Tensor] = []
-        self._arrays: list[tuple[Array, bytes]] = []
+        self._arrays: list[tuple[Any, bytes]] = []
 
         pending = deque([("f", f), *((f"argument {i}", x) for i, x in enumerate(arguments))])
         while pending:
@@ -67,6 +73,7 @@ class Surroundings:
             pending += self._newly_mentioned()
         self._flags = [tensor.requires_grad for tensor in self._tensors]
         self._items = self._look()
+        self.iterators *= "next" in self._names
         self.key = tuple(self.found.items())
 
     def unchanged(self) -> bool:
@@ -74,7 +81,8 @@ class Surroundings:
         return (
             all(map(operator.is_, self._look(), self._items))
             and [tensor.requires_grad for tensor in self._tensors] == self._flags
-            and (not self._arrays or all(a.tobytes() == before for a, before in self._arrays))
+            and not [1 for attributes, size in self._sizes if len(attributes) != size]
+            and (not self._arrays or all(_bytes_of(a) == before for a, before in self._arrays))
         )
 
     def _look(self) -> list[Any]:
@@ -88,6 +96,14 @@ class Surroundings:
         """The path of something that differs, such as `config['rate']`."""
         paths = self.found | other.found
         return next((p for p in paths if self.found.get(p) != other.found.get(p)), "an argument")
+
+    def assignments_since(self, before: Surroundings) -> list[Assignment] | None:
+        """What was done in between, if it was only setting attributes, as `model.eval()` does."""
+        changed = [p for p in before.found | self.found if before.found.get(p) != self.found.get(p)]
+        homes = [self._homes[path] for path in changed if path in self._homes]
+        assignments = [(home, name, home[name]) for home, name in homes]
+        plain = len(homes) == len(changed) and all(isinstance(x, _PLAIN) for *_, x in assignments)
+        return assignments if plain else None
 
     def _visit(self, path: str, x: Any) -> Iterator[tuple[str, Any]]:
         """Note `x`, and yield what it holds."""
@@ -104,11 +120,13 @@ class Surroundings:
         if isinstance(x, Tensor):
             self.found[f"{path}.requires_grad"] = x.requires_grad
             self._tensors.append(x)
-        elif isinstance(x, np.ndarray):
-            self._arrays.append((x, x.tobytes()))
+        elif hasattr(type(x), "__array__") and not isinstance(x, type):
+            self._arrays.append((x, _bytes_of(x)))
             self.found[f"{path}[...]"] = self._arrays[-1][1]
         elif type(x).__name__ in ("Generator", "RandomState", "Random"):
             self.generators.append(x)
+        elif isinstance(x, Iterator) and not isinstance(x, io.IOBase):
+            self.iterators.append(path)
         elif isinstance(x, types.FunctionType):
             yield from self._function(x)
         elif isinstance(x, Primitive):
@@ -149,9 +167,9 @@ class Surroundings:
             yield from ((f"{path}[{i}]", item) for i, item in enumerate(x))
         yield from [(type(x).__name__, type(x))] * self._is_users(type(x))
         if isinstance(getattr(x, "__dict__", None), dict):
+            self._homes |= {f"{path}.{name}": (vars(x), name) for name in vars(x)}
             if all(map(self._is_users, type(x).__mro__[:-1])):
                 self._attributes(path, vars(x), everything=False)
-                self._getters.append(vars(x).__len__)  # a new attribute may hide its class's
             else:  # a library's code, which is not read here, may use any attribute
                 self._collections += [vars(x).values()]
                 yield from ((f"{path}.{name}", value) for name, value in vars(x).items())
@@ -161,6 +179,7 @@ class Surroundings:
 
     def _attributes(self, path: str, attributes: Any, *, everything: bool) -> None:
         """Hold them back until some code mentions them: `self.epoch` may change unread."""
+        self._sizes.append((attributes, len(attributes)))  # a new one may be one that is mentioned
         for name, value in attributes.items():
             special = name.startswith("__")
             if not special or (isinstance(value, types.FunctionType) and name != "__init__"):
@@ -183,6 +202,8 @@ class Surroundings:
         if not isinstance(value, types.ModuleType) or self._is_users(value):
             self._getters.append(getter)
         yield path, value
+        if isinstance(value, type) and path != "__class__":  # the code may build one
+            yield f"{path}.__init__", getattr(value, "__init__", None)
 
     def _is_users(self, x: Any) -> bool:
         """Whether a module, its name, or something defined in it is the user's and no library's."""
@@ -193,6 +214,11 @@ class Surroundings:
             return False
         file = getattr(sys.modules.get(name), "__file__", None) or ""
         return package == self._package or not file.startswith(_INSTALLED)
+
+
+def _bytes_of(x: Any) -> bytes:
+    """The contents of an array, or of something like one, such as a table."""
+    return x.tobytes() if isinstance(x, np.ndarray) else pickle.dumps(x)
 
 
 def _contents(cell: types.CellType) -> Any:

@@ -146,8 +146,8 @@ def _shortcut(entry: Entry) -> Entry:
         and not x.options["axes"]
     ):
         return x.sources[0]
-    if op is hadamard and x.constant and x.size == 1 and x.example == 1 and entry.sources[1:]:
-        op, x = identity, entry.inputs[1]  # the 1 that a reverse pass starts from
+    if op is hadamard and x.constant and np.all(x.example == 1) and entry.sources[1:]:
+        op, x = identity, entry.inputs[1]  # the ones that a reverse pass starts from
     if op is divide and entry.inputs[1] == 1:  # the mean of one number
         op = identity
     if op is add and len(entry.sources) == 2:

@@ -40,29 +40,34 @@ class DataView(np.ndarray[Any, Any]):
         self.leaf.data, self.written = whole, True
         return DataView.of(self.leaf, self._part_of(self.leaf._value), self.path)
 
+    def _now(self) -> Array:
+        """After a write, a view that the user still holds must read the leaf's new array."""
+        return self._part_of(self.leaf._value) if self.written else np.asarray(self)
+
     def __getitem__(self, index: Any) -> Any:
-        # `d[0] += 1` twice must read the first write, which went to the leaf's new array.
-        array = self._part_of(self.leaf._value) if self.written else np.asarray(self)
-        part = array[index]
-        if self.leaf is not None and np.may_share_memory(part, array):
+        part = self._now()[index]
+        if self.leaf is not None and np.may_share_memory(part, self._now()):
             return DataView.of(self.leaf, part, (*self.path, index))
         return part
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._write(lambda target: target.__setitem__(index, value_of(value)))
+        self._write(lambda target: target.__setitem__(index, _plain(value)))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
         call = getattr(ufunc, method)
         target = args[0] if method == "at" else options.get("out", [None])[0]
         if not isinstance(target, DataView):
-            return call(*[np.asarray(a) if isinstance(a, DataView) else a for a in args], **options)
+            return call(*[a._now() if isinstance(a, DataView) else a for a in args], **options)
 
         def change(array: Array) -> None:
-            plain = [np.asarray(a) if isinstance(a, DataView) else value_of(a) for a in args]
-            plain = [array if a is target else p for a, p in zip(args, plain, strict=True)]
+            plain = [array if a is target else _plain(a) for a in args]
             call(*plain, **options | ({} if method == "at" else {"out": array}))
 
         return target._write(change)
 
     def __repr__(self) -> str:
-        return repr(np.asarray(self))
+        return repr(self._now())
+
+
+def _plain(x: Any) -> Any:
+    return x._now() if isinstance(x, DataView) else value_of(x)

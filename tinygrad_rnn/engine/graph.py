@@ -75,13 +75,13 @@ def describe(x: Value) -> str:
     """A value as an error message names it, such as `W (4, 3)`."""
     if not isinstance(x, Node | np.ndarray):
         return repr(x)
-    return f"{getattr(x, 'name', None) or 'shape'} {value_of(x).shape}"
+    return f"{getattr(x, 'name', None) or 'a tensor of shape'} {value_of(x).shape}"
 
 
 def to_array(data: Any, dtype: Any = None) -> Array:
     """A private copy of a user's numbers, so that their later writes cannot reach the graph."""
     array = np.array(data, dtype=dtype)
-    if array.dtype.kind not in "biu" and array.dtype not in (np.float32, np.float64):
+    if array.dtype.kind not in "biu" and array.dtype.char not in "fd":
         raise TypeError(
             f"a Tensor holds booleans, integers, float32 or float64, but this "
             f"{type(data).__name__} holds {array.dtype}. Convert it first."

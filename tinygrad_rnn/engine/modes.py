@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -31,25 +30,27 @@ class Modes(NamedTuple):
 current = ContextVar("modes", default=Modes())  # noqa: B039 (a tuple is safe to share)
 
 
-@contextmanager
-def using(**changes: Any) -> Iterator[None]:
-    """Change some modes for the length of a `with` block."""
-    token = current.set(current.get()._replace(**changes))
-    try:
-        yield
-    finally:
-        current.reset(token)
+class using(ContextDecorator):
+    """Change some modes for the length of a `with` block, or of a function that it decorates."""
+
+    def __init__(self, **changes: Any) -> None:
+        self.changes = changes
+
+    def __enter__(self) -> None:
+        self.token = current.set(current.get()._replace(**self.changes))
+
+    def __exit__(self, *exception: object) -> None:
+        current.reset(self.token)
+
+    def _recreate_cm(self) -> using:
+        return using(**self.changes)  # a decorated function may call itself
 
 
-@contextmanager
-def no_grad() -> Iterator[None]:
+def no_grad() -> using:
     """Compute values only: results keep no link to their inputs, so memory stays flat."""
-    with using(building_graph=False):
-        yield
+    return using(building_graph=False)
 
 
-@contextmanager
-def step(t: int) -> Iterator[None]:
+def step(t: int) -> using:
     """Put what is computed inside into time step `t`, for pictures and timelines."""
-    with using(step=operator.index(t)):
-        yield
+    return using(step=operator.index(t))

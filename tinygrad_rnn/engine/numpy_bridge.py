@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_rnn.engine.graph import Value, describe, value_of
+from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.ops import elementwise, logic, products, reductions, shapes
 
 
@@ -54,12 +54,13 @@ def call_numpy(function: Any, method: str, args: Any, options: dict[str, Any]) -
     name = f"{getattr(function, '__module__', 'numpy')}.{function.__name__}"
     if "out" in options:
         raise TypeError(
-            f"{name} cannot write a Tensor into the array {describe(value_of(options['out'][0]))}: "
-            "that would cut the graph. Write `a = a + t` instead of `a += t`."
+            f"{name} cannot write in place beside a Tensor: that would cut the graph. Assign its "
+            "result, as in `a = a + t` instead of `a += t`, and leave out `out=`."
         )
     if function not in MATCHING_OPS or method != "__call__":
         raise TypeError(
             f"{name}{'' if method == '__call__' else f'.{method}'} has no matching op, so it would "
-            "cut the graph. Pass `.data` for the plain numbers, or declare it with tg.primitive."
+            "cut the graph. Write it in tg's ops, declare it with tg.primitive or, outside tg.jit, "
+            "pass `.data`."
         )
     return MATCHING_OPS[function](*args, **options)

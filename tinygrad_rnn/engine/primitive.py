@@ -87,14 +87,17 @@ class Primitive:
 
         try:
             value = self.forward(*arrays, **options)
-            result = tensor.wrap(value if type(value) is np.ndarray else to_array(value))
+            if type(value) is not np.ndarray or (
+                value.base is not None and _can_change(value.base)
+            ):
+                value = to_array(value)
         except (ValueError, IndexError, TypeError) as error:
             raise self._explain(error, args) from error
-        mode = modes.current.get()
+        result, mode = tensor.wrap(value), modes.current.get()
+        result.options = options
         if mode.building_graph:
-            result.op, result.options = self, options
-            result.inputs, result.arrays = args, tuple(arrays)
-            result.requires_grad = needs_grad and result._value.dtype.kind == "f"
+            result.op, result.inputs, result.arrays = self, args, tuple(arrays)
+            result.requires_grad = needs_grad and value.dtype.kind == "f"
         if mode.recorder:
             mode.recorder.op(self, args, options, result)
         return result
@@ -114,7 +117,7 @@ class Primitive:
                     f"{self.name}: `{key}` is a setting, so a Tensor there would get no gradient. "
                     "Pass a plain value, or declare it as a positional argument with a rule."
                 )
-            if isinstance(setting, np.ndarray | list):
+            if isinstance(setting, (np.ndarray, list)):
                 given[key] = setting.copy()
         return args, self.defaults | given
 
@@ -134,6 +137,11 @@ class Primitive:
 
 
 _PLAIN = frozenset({int, float, bool, type(None)})
+
+
+def _can_change(memory: Any) -> bool:
+    """Whether an op's result is a view into something that it might write to again."""
+    return not isinstance(memory, np.ndarray) or memory.flags.writeable
 
 
 def _constant(arg: Value, beside: Node) -> Value:

@@ -7,7 +7,7 @@ so going from the newest node to the oldest finds each sum complete just when it
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -42,36 +42,35 @@ def backpropagate(
     wanted = set(nodes)
     gradients = {output: seed}
     pieces: dict[Tensor, list[Piece]] = defaultdict(list)
-    on_graph = isinstance(seed, Node)
 
-    def visit(node: Tensor) -> None:
-        if node in pieces:
+    for node in _labelling(nodes, gradients, seed) if isinstance(seed, Node) else reversed(nodes):
+        if pieces and node in pieces:
             merged = merge(pieces.pop(node), node.shape)
             gradients[node] = gradients[node] + merged if node in gradients else merged
         if node.op is None or node not in gradients:
-            return
+            continue
         for position, gradient in hand_back(node, gradients[node], wanted):
             source = node.inputs[position]
             if type(gradient) is Piece:
                 pieces[source].append(gradient)
+            elif source in gradients:
+                gradients[source] = gradients[source] + gradient
             else:
-                gradients[source] = (
-                    gradients[source] + gradient if source in gradients else gradient
-                )
+                gradients[source] = gradient
             if report:
                 report(node, position, gradient)
+    return gradients
 
+
+def _labelling(nodes: list[Tensor], gradients: dict[Tensor, Value], seed: Node) -> Iterator[Tensor]:
+    """Go backwards, putting each new tensor in the step of its node and naming gradients d_h."""
     for node in reversed(nodes):
-        if not on_graph:
-            visit(node)
-            continue
         with modes.using(step=node.step, modules=node.modules, in_reverse_pass=True):
-            visit(node)
+            yield node
         gradient: Value = gradients.get(node)
         is_new = isinstance(gradient, Node) and gradient.serial > seed.serial and not gradient.name
         if node.name and is_new:
             gradient.name, gradient.step = f"d_{node.name}", node.step
-    return gradients
 
 
 def _between(starts: Sequence[Tensor], output: Tensor) -> list[Tensor]:
@@ -107,7 +106,11 @@ def hand_back(node: Tensor, upstream: Value, wanted: set[Tensor]) -> list[tuple[
     edges = []
     for position, rule in enumerate(rules):
         if rule and node.inputs[position] in wanted:
-            edges.append((position, _fit(rule(*args, **options), node, position)))
+            gradient, value = rule(*args, **options), node.arrays[position]
+            fits = type(gradient) is np.ndarray and gradient.dtype is value.dtype
+            if not fits or gradient.shape != value.shape:
+                gradient = _fit(gradient, node, position)
+            edges.append((position, gradient))
     return edges
 
 
@@ -162,7 +165,7 @@ def _on_graph(rule: Rule, node: Tensor) -> Rule:
         assert node.op
         try:
             return rule(*args, **options)
-        except (TypeError, AttributeError):
+        except (TypeError, AttributeError, ValueError):
             call = partial(opaque_rule, *args, op=node.op.name, rule=rule, options=options)
         if not node.op.variadic:
             return call()

@@ -23,7 +23,8 @@ from tinygrad_rnn.engine.ops import elementwise, logic, products, reductions, sh
 from tinygrad_rnn.engine.primitive import Primitive
 from tinygrad_rnn.engine.reverse import backpropagate
 
-_NO_OPTIONS: dict[str, Any] = {}
+_NOT_A_RESULT: dict[str, Any] = {}  # the options of a Tensor that no op made, even under no_grad
+_SHIFTS = (elementwise.add, elementwise.subtract)  # their slope is 1, so forgetting them is safe
 
 
 def _method(op: Callable[..., Value]) -> Callable[..., Tensor]:
@@ -44,13 +45,15 @@ def _operators(op: Primitive) -> tuple[Callable[[Tensor, Value], Tensor], ...]:
 
     def in_place(self: Tensor, other: Value) -> Tensor:
         result = op(self, other)
-        joins_graph = result.requires_grad and getattr(other, "requires_grad", False)
-        if self.op or (joins_graph and not self.requires_grad):
-            return result  # `loss += term` extends the graph
-        if joins_graph:
+        other_is_on_graph = result.requires_grad and getattr(other, "requires_grad", False)
+        if self.op or (
+            not self.requires_grad and (self.options is not _NOT_A_RESULT or other_is_on_graph)
+        ):
+            return result  # a result never changes: `loss += term` is `loss = loss + term`
+        if other_is_on_graph or (result.requires_grad and op not in _SHIFTS):
             raise RuntimeError(
                 f"updating the leaf {describe(self)} in place would cut the graph. Write "
-                "`y = y + x` to keep it, or update under tg.no_grad()."
+                "`y = y * x` to keep it, or update under tg.no_grad()."
             )
         self.data = result
         return self
@@ -73,20 +76,19 @@ class Tensor(Node):
         self, data: Any, requires_grad: bool = False, name: str | None = None, dtype: Any = None
     ) -> None:
         if isinstance(data, Tensor) and not data.requires_grad:  # as an argument is under jit
-            start = as_tensor(data.detach(), dtype)
+            Tensor.wrap(as_tensor(data.detach(), dtype)._value, self)
         else:
-            start = Tensor.wrap(to_array(data, dtype))
-        if requires_grad and start.dtype.kind != "f":
+            Tensor.wrap(to_array(data, dtype), self)
+        if requires_grad and self.dtype.kind != "f":
             if dtype is not None:
-                raise TypeError(f"{start.dtype} has no gradient. Use float32 or float64.")
-            start = start.astype(np.float64)
-        Tensor.wrap(start._value, self)
+                raise TypeError(f"{self.dtype} has no gradient. Use float32 or float64.")
+            self._value = self.astype(np.float64)._value
         self.requires_grad, self.name = bool(requires_grad), name
 
     @staticmethod
     def wrap(value: Array, blank: Tensor | None = None) -> Tensor:
         leaf = object.__new__(Tensor) if blank is None else blank
-        leaf._value, leaf.requires_grad, leaf.options = freeze(value), False, _NO_OPTIONS
+        leaf._value, leaf.requires_grad, leaf.options = freeze(value), False, _NOT_A_RESULT
         leaf._grad = leaf.op = leaf.name = None
         leaf.inputs = leaf.arrays = ()
         mode = modes.current.get()
@@ -198,7 +200,7 @@ class Tensor(Node):
 
     sum, mean = _method(reductions.sum), _method(reductions.mean)
     max, min, argmax = _method(reductions.max), _method(reductions.min), _method(logic.argmax)
-    squeeze, swapaxes = _method(np.squeeze), _method(shapes.swapaxes)
+    squeeze, flatten, swapaxes = _method(np.squeeze), _method(np.ravel), _method(shapes.swapaxes)
     astype, copy, dot = _method(elementwise.astype), _method(elementwise.identity), _method(np.dot)
 
     __add__, __radd__, __iadd__ = _operators(elementwise.add)
@@ -239,8 +241,9 @@ class Tensor(Node):
         mode = modes.current.get()
         if mode.recorder:
             raise TypeError(
-                f"the value of {describe(self)} cannot steer Python code under tg.jit, because it "
-                "changes from call to call. Choose with tg.where, or return the value."
+                f"the value of {describe(self)} cannot go to Python or NumPy under tg.jit, as it "
+                "changes from call to call. Choose with tg.where, or return the value. To index "
+                "an array with it, write tg.Tensor(table)[ids]."
             )
         if self.requires_grad and mode.building_graph and not asked:
             raise TypeError(

@@ -34,8 +34,9 @@ def _deliver(results: Any, on_graph: bool) -> Any:
 
 def _watch(x: Value) -> Tensor:
     """A new node for `x`, so that nested transforms never mistake each other's variables."""
-    watched = identity(x).named(x.name) if isinstance(x, Tensor) else Tensor(x)  # type: ignore[arg-type]
-    watched = watched if watched.dtype.kind == "f" else watched.astype(np.float64)
+    given = as_tensor(x)
+    watched = identity(given) if given.dtype.kind == "f" else given.astype(np.float64)
+    watched.name = given.name
     watched.requires_grad = True
     return watched
 

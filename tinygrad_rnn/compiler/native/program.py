@@ -111,6 +111,7 @@ class NativeProgram:
         for stage in self.stages if self.prepared else self.preparation + self.stages:
             stage()
 
+        results = [place.copy() for place in self.results]  # one may be a view of an old value
         values: Sequence[Array] = ()
         self.prepared = True
         if self.updates:
@@ -118,4 +119,4 @@ class NativeProgram:
             self.old_values[...] = self.new_values
             self.loaded[: len(values)] = values
         grads = self.unpack_grads(self.new_grads.copy()) if self.differentiates else ()
-        return [place.copy() for place in self.results], values, grads
+        return results, values, grads

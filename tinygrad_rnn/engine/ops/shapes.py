@@ -1,7 +1,6 @@
 """Ops that move elements. Their rule moves the gradient back."""
 
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,8 +44,11 @@ def _along(axis: int, ndim: int, index: int | slice) -> tuple[int | slice, ...]:
 
 
 def _concat_rule(g: Value, y: Value, *parts: Value, axis: int) -> list[Value]:
-    ends = [0, *accumulate([part.shape[axis] for part in parts])]
-    return [g[_along(axis, g.ndim, slice(ends[i], ends[i + 1]))] for i in range(len(parts))]
+    before, gradients, end = (slice(None),) * (axis % g.ndim), [], 0
+    for part in parts:
+        start, end = end, end + part.shape[axis]
+        gradients.append(g[(*before, slice(start, end))])
+    return gradients
 
 
 @primitive(_concat_rule, hint="All other axes must match; to join features, pass axis=-1.")
@@ -73,7 +75,7 @@ def stack(parts: Iterable[Value], axis: int = 0) -> Value:
 
 
 def _whole_number(axis: Any, op: str) -> int:
-    if not isinstance(axis, int | np.integer):
+    if not isinstance(axis, (int, np.integer)):
         raise TypeError(f"{op} takes a list and an axis, as in {op}([a, b], axis=-1)")
     return int(axis)
 
