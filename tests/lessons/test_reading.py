@@ -167,6 +167,11 @@ def test_refusals_name_the_cause(read, message):
         read(*REFUSED[message])
 
 
+def test_text_is_the_same_from_any_system(tmp_path):
+    (tmp_path / "text").write_bytes("bra\u0301na\r\n".encode("utf-8-sig"))
+    assert text.read_text(tmp_path / "text") == "br\xe1na\n"
+
+
 def test_another_encoding_must_be_named(read):
     lines = ["Date,Tržby", *BODY]
     with pytest.raises(ValueError, match="--encoding"):

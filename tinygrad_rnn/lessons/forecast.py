@@ -82,6 +82,8 @@ def forecast(
     if window is None:  # a whole season, if that is short and there is enough to learn from
         window = max(WINDOW, lag + 2) if lag <= min(60, split // 4) else WINDOW
     check_range("window", window, 1, networks.MAX_STEPS)
+    size = method.batch * window * method.recipe.hidden
+    check_range("batch × window × hidden", size, 1, networks.MAX_UNROLLED)
     check_range("season", lag, 1, max(split, 2))
     trained, tested, left_out = _usable_rows(series.name, values, split, window, lag)
 
@@ -206,7 +208,7 @@ def _predictions(problem: _Problem, rngs: list[np.random.Generator]) -> list[Arr
         for stage in range(stages):  # a falling rate lets the weights settle
             trainer.optimizer.lr = recipe.lr * (1 - stage / stages)
             trainer.fit(islice(batches, ceil(recipe.updates / stages)))
-        blocks = np.array_split(problem.asked, ceil(len(problem.asked) / 2048))
+        blocks = np.array_split(problem.asked, ceil(len(problem.asked) * problem.window / 30_000))
         with no_grad():
             runs.append(
                 np.concatenate(

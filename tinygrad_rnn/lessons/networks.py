@@ -17,6 +17,7 @@ from tinygrad_rnn.lessons.user_code import load_object
 
 VARIANTS = ("rnn", "lstm-1", "lstm-3", "gru")
 MAX_HIDDEN, MAX_STEPS = 2048, 5000
+MAX_UNROLLED = 30_000_000  # numbers in an update's states; the graph holds dozens for each
 
 
 def is_users(variant: str) -> bool:

@@ -90,7 +90,7 @@ def all_cores(workers: int | None = None) -> Iterator[Executor | None]:
 
 @contextmanager
 def _inherited_by_workers() -> Iterator[None]:
-    """One BLAS thread each, or they fight for the cores; and Ctrl-C is left to the parent."""
+    """One thread each, or they fight for the cores; and Ctrl-C is left to the parent."""
     before = dict(os.environ)
     os.environ.update(dict.fromkeys(THREAD_COUNTS, "1"))
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -15,7 +15,7 @@ from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.files import FilePath
 from tinygrad_rnn.lessons.characters import PADDING, CharacterModel, load_model
 from tinygrad_rnn.lessons.decay import relative_norms
-from tinygrad_rnn.lessons.networks import MAX_STEPS, check_range
+from tinygrad_rnn.lessons.networks import MAX_STEPS, MAX_UNROLLED, check_range
 from tinygrad_rnn.lessons.starts import Progress, generators, silent
 from tinygrad_rnn.lessons.training import Recipe, Trainer
 
@@ -53,6 +53,9 @@ class Run:
     def __post_init__(self) -> None:
         check_range("batch", self.batch, 1, 4096)
         check_range("steps", self.steps, 1, MAX_STEPS)
+        width = self.recipe.hidden + len(self.model.alphabet)
+        size = self.batch * self.steps * width
+        check_range("batch × steps × (hidden + kinds of character)", size, 1, MAX_UNROLLED)
         self.trainer = Trainer(self.model, self.recipe)
 
     def save(self, path: FilePath) -> None:
@@ -111,7 +114,7 @@ def learn(
         )
     inputs, targets = stretches(training, run.batch, run.steps)
     if updates is None:
-        updates = min(run.recipe.updates, max(100, 20 * len(inputs)))
+        updates = min(run.recipe.updates, max(100, 30 * len(inputs)))
     check_range("updates", updates, 1, 100_000_000)
 
     def batches(count: int) -> Iterator[tuple[Array, Array]]:

@@ -11,13 +11,14 @@ BLANK = r"(?i)|na|n/a|nan|null|none|[-–—?.]{1,3}|#.+"
 
 def numbers(cells: pd.Series, decimal: str) -> Array:
     """The cells read with that decimal mark, and NaN where one is no finite number."""
-    cells = cells.str.replace("−", "-").str.strip("$€£% ")
+    places, spellings = pd.factorize(cells)  # readings repeat, so each is read only once
+    cells = pd.Series(spellings).str.replace("−", "-").str.strip("$€£% ")
     group = "[ ',]" if decimal == "." else "[ '.]"
     whole = rf"(?:[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[0-9]*)"
     fits = cells.str.fullmatch(rf"[-+]?{whole}(?:[{decimal}][0-9]*)?(?:[eE][-+]?[0-9]+)?")
     plain = cells.where(fits).str.replace(group, "", regex=True).str.replace(",", ".")
     values = pd.to_numeric(plain, errors="coerce").to_numpy(float)
-    return np.where(np.isfinite(values), values, np.nan)
+    return np.where(np.isfinite(values), values, np.nan)[places]
 
 
 def are_numbers(cells: pd.Series) -> Array:

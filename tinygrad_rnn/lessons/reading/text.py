@@ -1,5 +1,6 @@
 """A user's file as a string."""
 
+import unicodedata
 from pathlib import Path
 
 from tinygrad_rnn.files import FilePath
@@ -8,7 +9,7 @@ MAX_BYTES = 100_000_000
 
 
 def read_text(path: FilePath, encoding: str = "utf-8") -> str:
-    """The file's text, without a byte-order mark and with every line end as `\\n`."""
+    """The file's text: no byte-order mark, `\\n` for each line end, accents on their letters."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no file {path}")
     if (size := Path(path).stat().st_size) > MAX_BYTES:
@@ -16,7 +17,7 @@ def read_text(path: FilePath, encoding: str = "utf-8") -> str:
             f"{path} has {size:,} bytes, and the limit is {MAX_BYTES:,}. Use a part of it."
         )
     try:
-        return Path(path).read_text(encoding).removeprefix("\ufeff")
+        return unicodedata.normalize("NFC", Path(path).read_text(encoding).removeprefix("\ufeff"))
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {encoding} text. Name its encoding with --encoding, such as "
