@@ -4,6 +4,7 @@
     recording       run the function and write the tape
     call            which arguments vary, and whether a recording is faithful
     surroundings    notice when something that the function reads has changed
+    tidying         drop dead and repeated work
     expansion       rewrite composite ops in basic ones
     products        turn many small matrix products into few large ones
     numpy_program   the tape as Python statements

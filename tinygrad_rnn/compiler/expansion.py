@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from tinygrad_rnn.compiler.recording import record
-from tinygrad_rnn.compiler.tape import Entry, Tape, is_built_in, tidy
+from tinygrad_rnn.compiler.tape import Entry, Tape, is_built_in
+from tinygrad_rnn.compiler.tidying import tidy
 from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.modes import no_grad
 from tinygrad_rnn.engine.ops import elementwise, logic, products, reductions, shapes

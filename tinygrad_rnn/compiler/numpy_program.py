@@ -115,7 +115,7 @@ class Body:
         args = [self._value(x) for x in entry.inputs]
         if op is shapes.getitem:
             return _operand(args[0]) + self._index(options["pattern"], entry.inputs[1:])
-        if op is shapes.transpose and not options["axes"]:
+        if entry.is_flip:
             return f"{_operand(args[0])}.T"
         if op is shapes.reshape:
             return f"{_operand(args[0])}.reshape({', '.join(map(str, entry.shape)) or '()'})"

@@ -13,7 +13,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import accumulate
 
-from tinygrad_rnn.compiler.tape import Entry, Shape, Tape, is_built_in, tidy
+from tinygrad_rnn.compiler.tape import Entry, Shape, Tape, is_built_in
+from tinygrad_rnn.compiler.tidying import tidy
 from tinygrad_rnn.engine.ops import reductions
 from tinygrad_rnn.engine.ops.elementwise import add
 from tinygrad_rnn.engine.ops.products import matmul
@@ -50,16 +51,12 @@ def _block(at: Entry, x: Entry, axis: int, start: int, stop: int) -> Entry:
     return at.beside(getitem, (x,), shape, pattern=(slice(None),) * axis + (slice(start, stop),))
 
 
-def _is_flip(entry: Entry) -> bool:
-    return entry.op is transpose and not entry.options["axes"]
-
-
 def _flipped(x: Entry) -> Entry:
-    return x.sources[0] if _is_flip(x) else x.beside(transpose, (x,), x.shape[::-1], axes=None)
+    return x.sources[0] if x.is_flip else x.beside(transpose, (x,), x.shape[::-1], axes=None)
 
 
 def _joined(at: Entry, parts: list[Entry], axis: int) -> Entry:
-    if all(map(_is_flip, parts)):
+    if all(part.is_flip for part in parts):
         return _flipped(_joined(at, [part.inputs[0] for part in parts], 1 - axis))
     length, width = sum(part.shape[axis] for part in parts), parts[0].shape[1 - axis]
     return at.beside(_concat, parts, (width, length) if axis else (length, width), axis=axis)
@@ -86,10 +83,11 @@ def _sharing(entries: Iterable[Entry], side: int) -> list[list[Entry]]:
 def _merge_by_left_operand(tape: Tape) -> None:
     fixed = tape.independent_of_arguments()
     with_weights = [e for e in tape.entries if is_product(e) and e.inputs[1] in fixed]
-    for group in _sharing(with_weights, side=0):
-        if group[0].inputs[0] not in fixed:  # or one right operand might depend on another product
+    # Were the left operand fixed too, one right operand might depend on another product.
+    if groups := [g for g in _sharing(with_weights, side=0) if g[0].inputs[0] not in fixed]:
+        for group in groups:
             _merge(group, axis=1)
-    tidy(tape)
+        tidy(tape)
 
 
 def _merge_by_right_operand(tape: Tape, *, weights: bool) -> None:
@@ -127,8 +125,8 @@ def _merge_sums(tape: Tape) -> None:
         """What a term is, reshaping aside, provided that the sum alone reads it."""
         if len(users[term]) > 1:
             return None
-        inner = only_for_us(term.inputs[0]) if term.op is reshape or _is_flip(term) else term
-        if _is_flip(term):  # (A B)ᵀ = Bᵀ Aᵀ, as in the gradient of `x @ W.T`
+        inner = only_for_us(term.inputs[0]) if term.op is reshape or term.is_flip else term
+        if term.is_flip:  # (A B)ᵀ = Bᵀ Aᵀ, as in the gradient of `x @ W.T`
             flips = inner and is_product(inner) and inner.shape == term.shape[::-1]
             return _product(inner, *map(_flipped, inner.inputs[::-1])) if inner and flips else term
         return inner

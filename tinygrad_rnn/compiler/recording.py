@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_rnn.compiler.tape import Entry, Field, Tape, fingerprint, is_built_in
+from tinygrad_rnn.compiler.tape import Entry, Field, Tape, is_built_in
+from tinygrad_rnn.compiler.tidying import fingerprint
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.graph import Array, Value, describe, serials, to_array
 from tinygrad_rnn.engine.ops.elementwise import where

@@ -8,7 +8,8 @@ import numpy as np
 
 from tinygrad_rnn.compiler.native.instructions import RULES
 from tinygrad_rnn.compiler.recording import record
-from tinygrad_rnn.compiler.tape import Entry, Tape, tidy
+from tinygrad_rnn.compiler.tape import Entry, Tape
+from tinygrad_rnn.compiler.tidying import tidy
 
 
 def use_whole_rules(tape: Tape) -> None:
