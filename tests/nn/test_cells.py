@@ -170,7 +170,10 @@ def test_a_users_cell_needs_only_its_equations():
     ("call", "message"),
     [
         (lambda: nn.RNNCell(3, 4)(np.ones(5)), r"\(batch, 3\), but got x \(5,\)"),
-        (lambda: nn.GRUCell(3, 4)(np.ones((2, 3)), np.ones(4)), r"\(2, 4\).*got shape \(4,\)"),
+        (
+            lambda: nn.GRUCell(3, 4)(np.ones((2, 3)), np.ones(4)),
+            r"\(2, 4\).*got a tensor of shape \(4,\)",
+        ),
         (lambda: nn.LSTMCell(3, 4)(np.ones((2, 3)), np.ones((2, 4))), r"state \(h, c\)"),
         (lambda: nn.RNNCell(3, 4)(np.ones(3), (np.ones(4), np.ones(4))), r"state \(h\)"),
         (lambda: nn.LSTMCell(3, 0), "hidden_size must be a whole number of at least 1"),
@@ -236,3 +239,13 @@ def test_slips_in_a_users_cell_name_the_fix():
         Silent()(1.0)
     with pytest.raises(TypeError, match="Linear is not one"):
         nn.Recurrent(nn.Linear(2, 2))
+
+
+def test_a_state_from_an_earlier_step_is_still_checked_and_converted():
+    wide, narrow = nn.LSTMCell(3, 4), nn.LSTMCell(3, 4, dtype=np.float32)
+    h, c = wide(np.ones(3))
+    assert narrow(np.ones(3), (h, c))[1].dtype == np.float32
+    assert wide(np.ones(3), (h, wide(np.ones(3), (h, c))[1]))[0].step == 3
+    for x, state in [(np.ones((2, 3)), (h, c)), (np.ones(2), (h, c)), (np.ones(3), h)]:
+        with pytest.raises(ValueError, match="LSTMCell"):
+            wide(x, state)

@@ -38,12 +38,14 @@ def test_dropout_keeps_the_mean_and_the_dtype_and_masks_the_gradient():
 
 def test_layer_norm():
     assert_allclose(nn.LayerNorm(2)([[1, 5], [7, 7]]).data, [[-1, 1], [0, 0]], atol=1e-5)
-    with pytest.raises(ValueError, match=r"ends in \(2,\), but got shape \(3, 1\)"):
+    with pytest.raises(ValueError, match=r"ends in \(2,\), but got a tensor of shape \(3, 1\)"):
         nn.LayerNorm(2)(np.ones((3, 1)))
 
 
 def test_linear_names_a_wrong_size_and_an_unpacked_result():
-    with pytest.raises(ValueError, match=r"Linear\(4, 1\).*ends in \(4,\), but got shape \(2, 3\)"):
+    with pytest.raises(
+        ValueError, match=r"Linear\(4, 1\).*ends in \(4,\), but got a tensor of shape \(2, 3\)"
+    ):
         nn.Linear(4, 1)(np.ones((2, 3)))
     with pytest.raises(TypeError, match=r"returns \(output, state\)"):
         nn.Sequential(nn.RNN(3, 4), nn.Linear(4, 1))(np.ones((2, 3)))

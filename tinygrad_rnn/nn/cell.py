@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from inspect import signature
 from typing import Any
@@ -72,24 +72,45 @@ class Cell(Module):
         return next((parameter.dtype for parameter in self.parameters()), self.dtype)
 
     def __call__(self, x: Value, state: Any = None, *args: Any, **options: Any) -> Any:
-        dtype = self.weights_dtype()
-        if state is None:
-            state = self.initial_state(np.shape(x)[:-1])
-        state = self.as_state(state, dtype)
-        parts = parts_of(state)
-        mode = modes.current.get()
-        step = latest_step(parts) + 1 if mode.step is None else mode.step
+        dtype, mode = self.weights_dtype(), modes.current.get()
+        parts: Any = state if type(state) is tuple else (state,)
+        last = self._step_if_fit(x, parts, dtype)
+        if not (is_fit := last is not None):
+            if state is None:
+                state = self.initial_state(np.shape(x)[:-1])
+            state = self.as_state(state, dtype)
+            parts = parts_of(state)
+        step = mode.step
+        if step is None:
+            step = (latest_step(parts) if last is None else last) + 1
         with modes.using(step=step, modules=(*mode.modules, self)):
             x = as_tensor(x, dtype) if isinstance(x, Tensor) else Tensor(x, name="x", dtype=dtype)
-            self._check(x, parts)
+            if not is_fit:
+                self._check(x, parts)
             try:
-                new_state = self.forward(x, state, *args, **options)
+                new = self.forward(x, state, *args, **options)
             except ValueError as error:
                 if self._knows_its_state() and not self._declares_its_state():
                     error.add_note(f"The state of {type(self).__name__} is one tensor. {DECLARE}")
                 raise
-        self._check_result(parts, parts_of(new_state))
-        return new_state
+        if not is_fit:
+            self._check_result(parts, parts_of(new))
+        return new
+
+    def _step_if_fit(self, x: Value, parts: tuple[Any, ...], dtype: Any) -> int | None:
+        """The step that made this state, if it needs no converting and fits `x`: the usual call."""
+        shape = getattr(x, "shape", ())
+        if shape[-1:] != (self.input_size,) or len(parts) != len(self.state_names):
+            return None
+        expected, last = (*shape[:-1], self.hidden_size), None
+        for part in parts:
+            if type(part) is not Tensor or part.step is None:
+                return None
+            if part._value.shape != expected or part._value.dtype != dtype:
+                return None
+            if last is None or part.step > last:
+                last = part.step
+        return last
 
     def as_state(self, state: Any, dtype: Any) -> Any:
         """A state as a user gives it, with a Tensor for each part."""
@@ -113,7 +134,7 @@ class Cell(Module):
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}" if self.hidden_size else ""
 
-    def _check(self, x: Tensor, parts: list[Tensor]) -> None:
+    def _check(self, x: Tensor, parts: Sequence[Tensor]) -> None:
         name, names = type(self).__name__, self.state_names
         if self.input_size and x.shape[-1:] != (self.input_size,):
             raise ValueError(
@@ -131,7 +152,7 @@ class Cell(Module):
                 "previous step returned, or None to start from zeros."
             )
 
-    def _check_result(self, old: list[Tensor], new: list[Tensor]) -> None:
+    def _check_result(self, old: Sequence[Tensor], new: list[Tensor]) -> None:
         if not new:
             raise TypeError(f"{type(self).__name__}.forward must return the new state")
         if old and len(new) != len(old):
@@ -151,7 +172,7 @@ def _expects_none(forward: Callable[..., Any]) -> bool:
     return any(p.default is None for p in [*signature(forward).parameters.values()][2:3])
 
 
-def latest_step(state: list[Tensor]) -> int:
+def latest_step(state: Sequence[Tensor]) -> int:
     """The latest step behind a state, looking through whatever was computed outside any step."""
     steps = []
     pending = list(state)
