@@ -71,6 +71,7 @@ def rescale(holder):
         (lambda: {"a": [1.0]}, lambda d: d["a"][0], lambda d: d["a"].__setitem__(0, 5.0)),
         (dict, lambda d: d.get("a", 1.0), lambda d: d.update(a=5.0)),
         (lambda: [1.0], lambda items: items[-1], lambda items: items.append(5.0)),
+        (lambda: [1.0] * 100, lambda items: items[70], lambda items: items.__setitem__(70, 5.0)),
         (lambda: {1}, len, lambda items: items.add(2)),
         (lambda: np.ones(2), lambda a: a, lambda a: a.fill(5)),
         (lambda: np.ones(2), lambda a: float(a.sum()), lambda a: a.fill(5)),

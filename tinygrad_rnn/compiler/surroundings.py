@@ -6,6 +6,7 @@ may be replayed only while they are what they were. Tensors are exempt: a replay
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import operator
@@ -45,6 +46,7 @@ _READS_ANY_ATTRIBUTE = {
     "asdict",
     "astuple",
 }
+_FEW = 64  # up to this many items are checked one by one, which is quicker than a loop
 _INSTALLED = tuple({sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")})
 
 
@@ -59,38 +61,42 @@ class Surroundings:
         self._package = (getattr(f, "__module__", None) or "").partition(".")[0]
         self._seen: dict[int, Any] = {}
         self._names = {"forward"}  # the attributes that the user's code mentions
-        self._unmentioned: list[tuple[str, str, Callable[[], Any]]] = []
-        self._getters: list[Callable[[], Any]] = []
-        self._collections: list[Collection[Any]] = []
-        self._sizes: list[tuple[Collection[Any], int]] = []
-        self._tensors: list[Tensor] = []
-        self._arrays: list[tuple[Any, bytes]] = []
+        self._unmentioned: list[tuple[str, Any, str]] = []  # path, attributes, name
+        self._conditions: list[tuple[str, tuple[Any, ...]]] = []  # Python, with {} for each object
 
         pending = deque([("f", f), *((f"argument {i}", x) for i, x in enumerate(arguments))])
         while pending:
             while pending:
                 pending += self._visit(*pending.popleft())
             pending += self._newly_mentioned()
-        self._flags = [tensor.requires_grad for tensor in self._tensors]
-        self._items = self._look()
         self.iterators *= "next" in self._names
         self.key = tuple(self.found.items())
 
-    def unchanged(self) -> bool:
-        """Quick enough for every call. A false alarm only leads to a new snapshot."""
-        return (
-            all(map(operator.is_, self._look(), self._items))
-            and [tensor.requires_grad for tensor in self._tensors] == self._flags
-            and not [1 for attributes, size in self._sizes if len(attributes) != size]
-            and (not self._arrays or all(_bytes_of(a) == before for a, before in self._arrays))
-        )
+    @functools.cached_property
+    def unchanged(self) -> Callable[[], bool]:
+        """All the conditions as one expression, quick enough to test on every call."""
+        objects: dict[str, Any] = {}
+        tests = ["True"]
+        for condition, values in self._conditions:
+            names = [f"_{len(objects) + i}" for i in range(len(values))]
+            objects.update(zip(names, values, strict=True))
+            tests.append(condition.format(*names))
+        return eval(f"lambda: {' and '.join(tests)}", objects)  # type: ignore[no-any-return]
 
-    def _look(self) -> list[Any]:
-        items = list(map(operator.call, self._getters))
-        for collection in self._collections:
-            items += collection
-            items.append(collection)  # marks its end, so that a change of length shows
-        return items
+    def _require(self, condition: str, *values: Any) -> None:
+        self._conditions.append((condition, values))
+
+    def _require_contents(self, x: Any) -> None:
+        self._require("len({}) == {}", x, len(x))
+        if isinstance(x, dict) and len(x) <= _FEW:
+            for key, value in x.items():
+                self._require("{}.get({}, ...) is {}", x, key, value)
+        elif isinstance(x, list) and len(x) <= _FEW:
+            for i, item in enumerate(x):
+                self._require(f"{{}}[{i}] is {{}}", x, item)
+        else:
+            for part in [x, x.values()] if hasattr(x, "values") else [x]:
+                self._require("all(map({}, {}, {}))", operator.is_, part, list(part))
 
     def difference(self, other: Surroundings) -> str:
         """The path of something that differs, such as `config['rate']`."""
@@ -119,10 +125,10 @@ class Surroundings:
 
         if isinstance(x, Tensor):
             self.found[f"{path}.requires_grad"] = x.requires_grad
-            self._tensors.append(x)
+            self._require("{}.requires_grad is {}", x, x.requires_grad)
         elif hasattr(type(x), "__array__") and not isinstance(x, type):
-            self._arrays.append((x, _bytes_of(x)))
-            self.found[f"{path}[...]"] = self._arrays[-1][1]
+            self.found[f"{path}[...]"] = contents = _bytes_of(x)
+            self._require("{}({}) == {}", _bytes_of, x, contents)
         elif type(x).__name__ in ("Generator", "RandomState", "Random"):
             self.generators.append(x)
         elif isinstance(x, Iterator) and not isinstance(x, io.IOBase):
@@ -133,7 +139,7 @@ class Surroundings:
             yield from [(x.name, x.forward), (f"{x.name}.rules", x.rules)] * self._is_users(x)
         elif isinstance(x, types.ModuleType | type):
             for owner in filter(self._is_users, getattr(x, "__mro__", [x])):
-                self._attributes(path, vars(owner), everything=False)
+                self._attributes(path, vars(owner))
         elif type(x) in _LINKS:
             yield from ((f"{path}.{link}", getattr(x, link)) for link in _LINKS[type(x)])
         else:
@@ -144,63 +150,64 @@ class Surroundings:
             yield f.__name__, f.__dict__["__wrapped__"]
             return
         for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True):
-            yield from self._watch(name, functools.partial(_contents, cell))
+            with contextlib.suppress(ValueError):  # a variable that is not assigned yet
+                yield from self._watch(name, cell.cell_contents, "{}.cell_contents", cell)
         yield f"the defaults of {f.__name__}", f.__defaults__
         yield f"the keyword defaults of {f.__name__}", f.__kwdefaults__
         if self._is_users(f.__globals__.get("__name__")):
-            self._attributes(f.__name__, vars(f), everything=False)
+            self._attributes(f.__name__, vars(f))
             for name in sorted(names := set(_names_in(f.__code__))):
                 if name in f.__globals__:
-                    yield from self._watch(name, functools.partial(f.__globals__.get, name))
+                    yield from self._watch_entry(name, f.__globals__, name)
                 elif name in sys.modules:  # perhaps imported inside the function
                     yield name, sys.modules[name]
             self._names |= names
             if "globals" in names:
-                self._attributes("globals()", f.__globals__, everything=True)
+                self._attributes("globals()", f.__globals__)
 
     def _object(self, path: str, x: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(x, dict | types.MappingProxyType):
-            self._collections += [x, x.values()]
+            self._require_contents(x)
             yield from ((f"{path}[{key!r}]", value) for key, value in x.items())
         elif isinstance(x, _COLLECTIONS):
-            self._collections += [] if isinstance(x, tuple) else [x]
+            if not isinstance(x, tuple):
+                self._require_contents(x)
             yield from ((f"{path}[{i}]", item) for i, item in enumerate(x))
         yield from [(type(x).__name__, type(x))] * self._is_users(type(x))
         if isinstance(getattr(x, "__dict__", None), dict):
             self._homes |= {f"{path}.{name}": (vars(x), name) for name in vars(x)}
             if all(map(self._is_users, type(x).__mro__[:-1])):
-                self._attributes(path, vars(x), everything=False)
+                self._attributes(path, vars(x))
             else:  # a library's code, which is not read here, may use any attribute
-                self._collections += [vars(x).values()]
+                self._require_contents(vars(x))
                 yield from ((f"{path}.{name}", value) for name, value in vars(x).items())
         for owner in type(x).__mro__[:-1]:
             for name in vars(owner).keys() & set(vars(owner).get("__slots__", ())):
-                yield from self._watch(f"{path}.{name}", functools.partial(getattr, x, name, None))
+                value = getattr(x, name, None)
+                yield from self._watch(f"{path}.{name}", value, "getattr({}, {}, None)", x, name)
 
-    def _attributes(self, path: str, attributes: Any, *, everything: bool) -> None:
+    def _attributes(self, path: str, attributes: Any) -> None:
         """Hold them back until some code mentions them: `self.epoch` may change unread."""
-        self._sizes.append((attributes, len(attributes)))  # a new one may be one that is mentioned
+        self._require("len({}) == {}", attributes, len(attributes))  # a new one may be mentioned
         for name, value in attributes.items():
-            special = name.startswith("__")
-            if not special or (isinstance(value, types.FunctionType) and name != "__init__"):
-                getter = functools.partial(attributes.get, name)
-                self._unmentioned.append(
-                    ("forward" if everything or special else name, f"{path}.{name}", getter)
-                )
+            is_operator = isinstance(value, types.FunctionType) and name != "__init__"
+            if not name.startswith("__") or is_operator:
+                self._unmentioned.append((f"{path}.{name}", attributes, name))
 
     def _newly_mentioned(self) -> Iterator[tuple[str, Any]]:
         waiting, self._unmentioned = self._unmentioned, []
-        for name, path, getter in waiting:
-            if name in self._names or self._names & _READS_ANY_ATTRIBUTE:
-                yield from self._watch(path, getter)
+        for path, attributes, name in waiting:
+            if name in self._names or name.startswith("__") or self._names & _READS_ANY_ATTRIBUTE:
+                yield from self._watch_entry(path, attributes, name)
             else:
-                self._unmentioned.append((name, path, getter))
+                self._unmentioned.append((path, attributes, name))
 
-    def _watch(self, path: str, getter: Callable[[], Any]) -> Iterator[tuple[str, Any]]:
-        value = getter()
-        # Nobody rebinds `np` or `tg.tanh` between calls, and every check costs time.
-        if not isinstance(value, types.ModuleType) or self._is_users(value):
-            self._getters.append(getter)
+    def _watch_entry(self, path: str, mapping: Any, name: str) -> Iterator[tuple[str, Any]]:
+        return self._watch(path, mapping[name], "{}.get({}, ...)", mapping, name)
+
+    def _watch(self, path: str, value: Any, lookup: str, *place: Any) -> Iterator[tuple[str, Any]]:
+        """`lookup` must keep finding `value`."""
+        self._require(f"{lookup} is {{}}", *place, value)
         yield path, value
         if isinstance(value, type) and path != "__class__":  # the code may build one
             yield f"{path}.__init__", getattr(value, "__init__", None)
@@ -219,13 +226,6 @@ class Surroundings:
 def _bytes_of(x: Any) -> bytes:
     """The contents of an array, or of something like one, such as a table."""
     return x.tobytes() if isinstance(x, np.ndarray) else pickle.dumps(x)
-
-
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # a variable that is not assigned yet
-        return None
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
