@@ -22,6 +22,7 @@ def main(args: Sequence[str] | None = None) -> None:
         status = 130
     except Exception as error:
         message = error.format_message() if hasattr(error, "format_message") else str(error)
+        message = " ".join([message, *getattr(error, "__notes__", ())])
         print("error:", " ".join(message.split()) or type(error).__name__, file=sys.stderr)
         status = 2
     sys.exit(status or 0)

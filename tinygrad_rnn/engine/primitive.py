@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
+from numpy import ndarray
 
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.graph import Node, Value, describe, to_array
@@ -68,9 +69,10 @@ class Primitive:
     def __call__(self, *args: Value, **options: Any) -> Value:
         if options or self.settings or len(args) != len(self.rules):
             args, options = self._bind(args, options)
+        # Take the arrays out of the Tensors, compute, and record what was done.
         arrays: list[Value] = []
         tensor = None
-        needs_grad = loose = False
+        needs_grad = has_arrays = False
         for arg in args:
             if isinstance(arg, Node):
                 tensor = arg
@@ -78,18 +80,16 @@ class Primitive:
                     needs_grad = self.rules[0 if self.variadic else len(arrays)] is not None
                 arg = arg._value
             elif type(arg) not in _PLAIN:
-                loose = True
+                has_arrays = True
             arrays.append(arg)
-        if tensor is None:
+        if tensor is None:  # nothing to record
             return self.forward(*[to_array(a) if type(a) is list else a for a in args], **options)
-        if loose:
+        if has_arrays:  # make them Tensors, and start again
             return self(*[_constant(arg, tensor) for arg in args], **options)
 
         try:
             value = self.forward(*arrays, **options)
-            if type(value) is not np.ndarray or (
-                value.base is not None and _can_change(value.base)
-            ):
+            if type(value) is not ndarray or (value.base is not None and _can_change(value.base)):
                 value = to_array(value)
         except (ValueError, IndexError, TypeError) as error:
             raise self._explain(error, args) from error
@@ -117,7 +117,7 @@ class Primitive:
                     f"{self.name}: `{key}` is a setting, so a Tensor there would get no gradient. "
                     "Pass a plain value, or declare it as a positional argument with a rule."
                 )
-            if isinstance(setting, (np.ndarray, list)):
+            if isinstance(setting, (ndarray, list)):
                 given[key] = setting.copy()
         return args, self.defaults | given
 
@@ -141,7 +141,7 @@ _PLAIN = frozenset({int, float, bool, type(None)})
 
 def _can_change(memory: Any) -> bool:
     """Whether an op's result is a view into something that it might write to again."""
-    return not isinstance(memory, np.ndarray) or memory.flags.writeable
+    return not isinstance(memory, ndarray) or memory.flags.writeable
 
 
 def _constant(arg: Value, beside: Node) -> Value:

@@ -12,6 +12,7 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray
 
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.graph import Node, Value, describe, freeze, history, value_of
@@ -92,7 +93,8 @@ def hand_back(node: Tensor, upstream: Value, wanted: set[Tensor]) -> list[tuple[
         args = (upstream, node, *map(_as_it_was, node.inputs, node.arrays))
         rules = tuple(rule and _on_graph(rule, node) for rule in rules)
     else:
-        args = (freeze(np.asarray(upstream)), node._value, *node.arrays)  # others may share it
+        upstream = upstream if type(upstream) is ndarray else np.asarray(upstream)
+        args = (freeze(upstream), node._value, *node.arrays)  # others may share `upstream`
 
     if op.variadic:
         gradients = rules[0](*args, **options) if rules[0] else [None] * len(node.inputs)
@@ -107,7 +109,7 @@ def hand_back(node: Tensor, upstream: Value, wanted: set[Tensor]) -> list[tuple[
     for position, rule in enumerate(rules):
         if rule and node.inputs[position] in wanted:
             gradient, value = rule(*args, **options), node.arrays[position]
-            fits = type(gradient) is np.ndarray and gradient.dtype is value.dtype
+            fits = type(gradient) is ndarray and gradient.dtype is value.dtype
             if not fits or gradient.shape != value.shape:
                 gradient = _fit(gradient, node, position)
             edges.append((position, gradient))
@@ -117,20 +119,19 @@ def hand_back(node: Tensor, upstream: Value, wanted: set[Tensor]) -> list[tuple[
 def _fit(gradient: Value, node: Tensor, position: int) -> Value:
     """Give a rule's result the shape and dtype of its input."""
     value = node.arrays[position]
-    if type(gradient) is not np.ndarray and not isinstance(gradient, Node):
+    if type(gradient) is not ndarray and not isinstance(gradient, Node):
         if type(gradient) is Piece:
             return gradient
         if gradient is None:
             raise _misfit("None", node, position)
         gradient = np.asarray(gradient)
-    if gradient.shape != value.shape:
+    shape = gradient.shape
+    if shape != value.shape:
         # Broadcasting uses one element many times, so undoing it sums over the copies.
-        axes = _broadcast_axes(value.shape, gradient.shape)
-        ndim = gradient.ndim
-        if axes is None or (ndim > node.ndim and ndim > max(map(np.ndim, node.arrays))):
-            raise _misfit(f"shape {gradient.shape}", node, position)
-        gradient = gradient.sum(axis=axes) if axes else gradient
-        gradient = gradient if gradient.shape == value.shape else gradient.reshape(value.shape)
+        axes = _broadcast_axes(value.shape, shape)
+        if axes is None or node._value.ndim < len(shape) > max(map(np.ndim, node.arrays)):
+            raise _misfit(f"shape {shape}", node, position)
+        gradient = (gradient.sum(axis=axes) if axes else gradient).reshape(value.shape)
     return gradient if gradient.dtype is value.dtype else astype(gradient, dtype=value.dtype)
 
 

@@ -32,10 +32,12 @@ def _method(op: Callable[..., Value]) -> Callable[..., Tensor]:
 
 
 def _operator(op: Primitive, *, reflected: bool = False) -> Callable[[Tensor, Value], Tensor]:
+    call = op.__call__  # quicker to call than `op` itself
+
     def apply(self: Tensor, other: Value) -> Value:
-        if other is None or isinstance(other, str):
+        if other is None or type(other) is str:
             return NotImplemented
-        return op(other, self) if reflected else op(self, other)
+        return call(other, self) if reflected else call(self, other)
 
     return apply
 
@@ -303,6 +305,7 @@ class Parameter(Tensor):
 
 
 def _refuse_if_stale(nodes: Collection[Tensor]) -> None:
+    """Compare values only for the ops that ran before a leaf among the nodes was last updated."""
     last_update = max([node.updated for node in nodes if node.updated != node.serial], default=0)
     for node in [node for node in nodes if node.serial < last_update]:
         for source, seen in zip(node.inputs, node.arrays, strict=True):
