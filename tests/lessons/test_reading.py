@@ -53,6 +53,11 @@ SAME = {
     "empty rows": [*CLEAN[:9], "", " ", ",", *CLEAN[9:], ",", ""],
     "empty columns": [f",{line.replace(',', ',,')},," for line in CLEAN],
     "total": [*CLEAN, "Total,48000", "Source: the till"],
+    "the next day in a footer": [*CLEAN, "", "2024-02-06"],
+    "a date in a padded footer": [*CLEAN, ",", "2024-03-01,", "Source: the till,"],
+    "a date in a footer, newest first": ["Date,Sales", *BODY[::-1], "1 March 2024"],
+    "a date as a title": ["2024-03-01", *CLEAN],
+    "a year in a footer": ["Year,Sales", *rows(range(1970, 2018), VALUES), "2024"],
     "newest first": ["Date,Sales", *BODY[::-1]],
     "shuffled": ["Date,Sales", *np.random.default_rng(0).permutation(BODY)],
     "dates last": ["Sales,Date", *rows(VALUES, ISO)],
@@ -103,6 +108,81 @@ def test_any_date_spelling_puts_the_newest_last(read, times, spelling):
     series = read([header, *rows(times.strftime(spelling), VALUES)[::-1]], "sales")
     assert_array_equal(series.values, VALUES)
     assert series.notes == ["The newest row comes first; it is read from the bottom up."]
+
+
+YEAR = pd.date_range("2024-01-08", periods=48, freq="7D")
+UNEVEN = YEAR + pd.to_timedelta(np.random.default_rng(0).integers(0, 7, 48), "D")
+GERMAN = np.array(
+    ["Jan", "Feb", "Mär", "Apr", "Mai", "Jun", "Jul", "Aug", "Sep", "Okt", "Nov", "Dez"]
+)
+CZECH = np.array(
+    ["led", "úno", "bře", "dub", "kvě", "čvn", "čvc", "srp", "zář", "říj", "lis", "pro"]
+)
+
+
+def spelled(days, months):
+    return [f"{day.day}. {months[day.month - 1]} {day.year}" for day in days]
+
+
+COUNTED = {
+    "Week": [YEAR.strftime("%G-W%V")],
+    "Datum": [spelled(YEAR, CZECH)],
+    "Tag": [spelled(YEAR, GERMAN)],  # most of these are English too, but not the last
+    "Monat": [[f"{GERMAN[day.month - 1]} {day.year}" for day in MONTHS]],
+    "Rok,Měsíc,Den": [YEAR.year, YEAR.month, YEAR.day],
+    "Year,Week": [YEAR.year, range(2, 50)],
+    "Year,Month,Day": [YEAR.year, YEAR.strftime("%b"), YEAR.day],
+    "Month,Day": [DAYS.month, DAYS.day],
+    "Datum,Čas": [spelled(YEAR, CZECH), ["08:00"] * 48],
+    "Saved,Week": [[ISO[0]] * 48, YEAR.strftime("%G-W%V")],
+    "Row,Week": [range(48, 0, -1), YEAR.strftime("%G-W%V")],
+    "Day": [DAYS.strftime("%d %b")],
+}
+
+
+@pytest.mark.parametrize("header", COUNTED)
+def test_times_that_are_no_dates_still_give_the_order(read, header):
+    body = rows(*COUNTED[header], VALUES)
+    for way in [-1] if "Row" in header else [1, -1]:
+        assert_array_equal(read([f"{header},Sales", *body[::way]], "Sales").values, VALUES)
+
+
+UNTOLD = {
+    "Datum": [spelled(UNEVEN, CZECH)],
+    "Měsíc": [CZECH[YEAR.month - 1]],
+    "Rok,Měsíc,Den": [UNEVEN.year, UNEVEN.month, UNEVEN.day],
+    "Day": [YEAR.strftime("%b %d")],  # or a month and a year
+    "Stamp": [UNEVEN.day_of_year],
+    "Row,Week": [range(48, 0, -1), range(2, 50)],
+    "Row,Datum": [range(48, 0, -1), spelled(UNEVEN, CZECH)],
+}
+
+
+@pytest.mark.parametrize("header", UNTOLD)
+def test_an_order_that_cannot_be_told_is_asked_for(read, header):
+    lines = [f"{header},Sales", *rows(*UNTOLD[header], VALUES)[::-1]]
+    with pytest.raises(ValueError, match=r"order of time.*--order newest-first"):
+        read(lines, "Sales")
+    assert_array_equal(read(lines, "Sales", order="newest-first").values, VALUES)
+
+
+def test_other_readings_are_no_times(read):
+    weather = np.random.default_rng(0).choice(["sun", "rain", "snow"], 48)
+    lines = ["Sky,Visitors,Open,Sales", *rows(weather, WHOLE, [1] * 40 + [0] * 8, VALUES)]
+    assert_array_equal(read(lines, "Sales").values, VALUES)
+    assert_array_equal(read(lines, "Sales", order="newest-first").values, VALUES[::-1])
+
+
+def test_an_order_cannot_overrule_dates(read):
+    with pytest.raises(ValueError, match="dates contradict --order newest-first"):
+        read(CLEAN, order="newest-first")
+    with pytest.raises(ValueError, match="--order takes oldest-first or newest-first"):
+        read(CLEAN, order="up")
+
+
+def test_a_last_row_without_its_reading_is_missing(read):
+    assert_array_equal(read([*CLEAN, "2024-02-06,"]).values, [*VALUES, np.nan])
+    assert_array_equal(read([CLEAN[0], "2024-02-06,", *BODY[::-1]]).values, [*VALUES, np.nan])
 
 
 def test_a_year_and_a_value_are_not_one_number(read):

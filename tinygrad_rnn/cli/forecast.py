@@ -25,6 +25,9 @@ def command(
     decimal: Annotated[
         str | None, Option(help="The decimal mark, . or , if it is unclear.")
     ] = None,
+    order: Annotated[
+        str | None, Option(help="oldest-first or newest-first, if the times do not show it.")
+    ] = None,
     encoding: options.Encoding = "utf-8",
     window: Annotated[
         int | None, Option(help="How many values a prediction reads. [default: 14, or a season]")
@@ -47,8 +50,10 @@ def command(
 ) -> None:
     """Predict a series one step ahead, and compare that with repeating an earlier value."""
     if file is None:
-        if column or missing or decimal:
-            raise ValueError("--column, --missing and --decimal describe a file: name the file too")
+        if column or missing or decimal or order:
+            raise ValueError(
+                "--column, --missing, --decimal and --order describe a file: name the file too"
+            )
         series, method = weekly_series(seed), ARTICLE
     elif not find_spec("pandas"):
         raise ImportError("reading a table needs pandas: pip install 'tinygrad-rnn[data]'")
@@ -56,7 +61,7 @@ def command(
         from tinygrad_rnn.lessons.reading.series import read_series
 
         series = read_series(
-            file, column, missing=missing or (), decimal=decimal, encoding=encoding
+            file, column, missing=missing or (), decimal=decimal, order=order, encoding=encoding
         )
         method = ANY_SERIES
     recipe = replace(

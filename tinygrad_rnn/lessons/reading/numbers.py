@@ -54,10 +54,22 @@ def decimal_mark(cells: pd.Series, separator: str) -> str:
 
 def counts_time(values: Array) -> bool:
     """Whether numbers run one way as a clock does: evenly, or as years that may repeat."""
-    steps = np.diff(values[np.isfinite(values)])
+    steps = steps_of(values)
     if len(steps) < 2 or not steps.any() or steps.min() < 0 < steps.max():
         return False
-    if np.nanmin(values) >= 1500 and np.nanmax(values) <= 2200 and np.all(steps % 1 == 0):
-        return True
-    usual = np.median(steps)
-    return bool(steps.all() and np.mean(np.abs(steps / usual - 1) < 0.05) > 0.7)
+    return are_years(values) or bool(steps.all() and ticks(steps))
+
+
+def steps_of(values: Array) -> Array:
+    return np.diff(values[np.isfinite(values)])
+
+
+def ticks(steps: Array) -> bool:
+    """Whether most steps are the same, and not zero."""
+    usual = np.median(steps) if len(steps) > 1 else 0
+    return bool(usual and np.mean(np.abs(steps / usual - 1) < 0.05) > 0.7)
+
+
+def are_years(values: Array) -> bool:
+    known = values[np.isfinite(values)]
+    return bool(len(known) and np.all((known >= 1500) & (known <= 2200) & (known % 1 == 0)))

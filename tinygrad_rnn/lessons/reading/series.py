@@ -8,6 +8,7 @@ import pandas as pd
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.files import FilePath
 from tinygrad_rnn.lessons.reading import dates
+from tinygrad_rnn.lessons.reading.direction import find_direction
 from tinygrad_rnn.lessons.reading.numbers import (
     BLANK,
     are_numbers,
@@ -20,6 +21,7 @@ from tinygrad_rnn.lessons.reading.table import Table, parse_table
 from tinygrad_rnn.lessons.reading.text import read_text
 from tinygrad_rnn.lessons.tasks import Series
 
+ORDERS = {"oldest-first": 1, "newest-first": -1}
 HOURS = {"year": 12 * 31 * 24, "month": 31 * 24, "day": 24, "hour": 1}  # enough to order rows by
 
 
@@ -29,41 +31,49 @@ def read_series(
     *,
     missing: Sequence[str] = (),
     decimal: str | None = None,
+    order: str | None = None,
     encoding: str = "utf-8",
 ) -> Series:
     """The column of that name or number, or the only one that holds readings.
 
-    `missing` lists placeholders, such as "-200", that stand for no reading.
+    `missing` lists placeholders, such as "-200", that stand for no reading. `order` is
+    "oldest-first" or "newest-first", for a table whose times do not show it.
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f"--decimal takes . or , but got {decimal!r}")
+    if order not in (None, *ORDERS):
+        raise ValueError(f"--order takes {' or '.join(ORDERS)}, but got {order!r}")
     text = read_text(path, encoding)
     try:
-        return _series(parse_table(text, decimal, list(missing)), column, list(missing), decimal)
+        table = parse_table(text, decimal, list(missing))
+        chosen = _find(table, column) if column else _only_column(table)
+        return _in_order(table, chosen, _values(table, chosen, list(missing), decimal), order)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
 
 
-def _series(table: Table, name: str | None, missing: list[str], decimal: str | None) -> Series:
-    column = _find(table, name) if name else _only_column(table)
-    values = _values(table, column, missing, decimal)
+def _in_order(table: Table, column: int, values: Array, order: str | None) -> Series:
     notes = []
     if len(table.below):
         notes.append(f"From row {table.below.index[0]} on it holds no data; that part is left out.")
-    labels, times = _times(table, column)
-    if labels is None:
+    way = ORDERS[order] if order else None
+    labels, times = _times(table, column, way)
+    if labels is None and not order:
         notes.append("It has no dates, so the first row is taken as the oldest.")
-        return Series(table.name(column), values, notes=notes)
-    order = np.arange(len(times))
-    if np.sum(np.sign(np.diff(times))) < 0:
-        order = order[::-1]
+    rows = np.arange(len(times))
+    newest_first = np.sum(np.sign(np.diff(times))) < 0
+    if way and newest_first != (way < 0):
+        raise ValueError(f"its dates contradict --order {order}. Leave that option out.")
+    if newest_first:
+        rows = rows[::-1]
         notes.append("The newest row comes first; it is read from the bottom up.")
-    if np.any(np.diff(times[order]) < 0):
-        order = order[np.argsort(times[order], kind="stable")]
+    if np.any(np.diff(times[rows]) < 0):
+        rows = rows[np.argsort(times[rows], kind="stable")]
         notes.append("The rows were out of order, and are sorted by time.")
-    if table.columns("date") and (gaps := dates.count_gaps(times[order])):
+    if table.columns("date") and (gaps := dates.count_gaps(times[rows])):
         notes.append(f"The times skip ahead in {gaps:,} place(s); each row counts as one step.")
-    return Series(table.name(column), values[order], labels.iloc[order].tolist(), notes)
+    written = [] if labels is None else labels.iloc[rows].tolist()
+    return Series(table.name(column), values[rows], written, notes)
 
 
 def _listed(table: Table, columns: list[int]) -> str:
@@ -121,30 +131,23 @@ def _values(table: Table, column: int, missing: list[str], decimal: str | None) 
     return np.where(np.isin(values, placeholders), np.nan, values)
 
 
-def _times(table: Table, chosen: int) -> tuple[pd.Series | None, Array]:
-    """Each row's time as it is written, and as a number; None if no column tells the time."""
+def _times(table: Table, chosen: int, way: int | None) -> tuple[pd.Series | None, Array]:
+    """Each row's time as it is written, and as a number. No column may tell it: then None."""
     body = table.body
     units = {unit: c for unit, c in _calendar_columns(table).items() if c != chosen}
     clocks = [body[c] for c in table.columns("clock")]
     clocks += [body[units["hour"]]] if "hour" in units else []
-    if dated := [body[c] for c in table.columns("date")]:
-        return _dates(max(dated, key=pd.Series.nunique), clocks[0] if clocks else None)
-    if "year" in units:
+    if dated := [body[c] for c in table.columns("date") if body[c].nunique() > 1]:
+        return _dates(max(dated, key=pd.Series.nunique), clocks[0] if clocks else None, way)
+    if units and list(units) == list(HOURS)[: len(units)]:  # from the year down, with none left out
         hours = np.sum([HOURS[unit] * best_numbers(body[c]) for unit, c in units.items()], axis=0)
-        if np.isfinite(hours).all():
+        if np.isfinite(hours).all() and pd.Series(hours).is_unique:
             return body[units["year"]], hours
-    counters = [(body[c], best_numbers(body[c])) for c in table.columns("number") if c != chosen]
-    for c in table.columns("text"):  # 1980M01, or months in another language
-        counters.append((body[c], body[c].str.extract(dates.YEAR)[0].to_numpy(float)))
-    counters = [(cells, n) for cells, n in counters if np.isfinite(n).all() and counts_time(n)]
-    if counters:
-        return max(counters, key=lambda counter: counter[1].max())  # years before row numbers
-    if clocks and np.isfinite(seconds := dates.clock_seconds(clocks[0])).all():
-        return clocks[0], np.unwrap(seconds, period=dates.DAY)
-    return None, np.zeros(0)
+    columns, way = find_direction(table, chosen, way)
+    return body[columns[0]] if columns else None, way * np.arange(len(body))
 
 
-def _dates(cells: pd.Series, clock: pd.Series | None) -> tuple[pd.Series, Array]:
+def _dates(cells: pd.Series, clock: pd.Series | None, way: int | None) -> tuple[pd.Series, Array]:
     readings = dates.date_readings(cells)
     if clock is not None:
         readings = [reading + dates.clock_seconds(clock) for reading in readings]
@@ -154,7 +157,7 @@ def _dates(cells: pd.Series, clock: pd.Series | None) -> tuple[pd.Series, Array]
             f"row {unread.index[0]}: {unread.iloc[0]!r} is not a date like the others. Correct or "
             "remove that row."
         )
-    times = dates.settle(readings, cells)
+    times = dates.settle(readings, cells, way)
     # A few times may repeat, as when clocks go back. Many mean several series in one table.
     if len(repeated := cells[pd.Series(times).duplicated().to_numpy()]) > len(cells) / 100:
         raise ValueError(

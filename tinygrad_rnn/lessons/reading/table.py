@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tinygrad_rnn.engine.graph import Array
-from tinygrad_rnn.lessons.reading.dates import CLOCK, COMPACT_DATE, date_readings
+from tinygrad_rnn.lessons.reading.dates import CLOCK, COMPACT_DATE, are_dates, date_readings
 from tinygrad_rnn.lessons.reading.numbers import BLANK, are_numbers, best_numbers, counts_time
 
 MAX_ROWS, MAX_CELLS = 1_100_000, 50_000_000
@@ -49,7 +49,7 @@ def parse_table(text: str, decimal: str | None, missing: list[str]) -> Table:
             "it has no column of numbers. A table has a row for each time, with commas, "
             "semicolons or tabs between its columns."
         )
-    rows = np.flatnonzero(_data_rows(cells, kinds, missing))
+    rows = np.flatnonzero(_data_rows(cells, kinds, missing, text))
     first, last = rows[0], rows[-1] + 1
     table = Table(cells[:first], cells[first:last], cells[last:], kinds, separator)
     _refuse_split_numbers(table)
@@ -121,15 +121,18 @@ def _kind(cells: pd.Series, missing: list[str]) -> str | None:
         return "number"
     if _mostly(cells.str.fullmatch(CLOCK)):
         return "clock"
-    return "date" if _mostly(np.isfinite(date_readings(cells)[0])) else "text"
+    return "date" if are_dates(cells) else "text"
 
 
-def _data_rows(cells: pd.DataFrame, kinds: dict[int, str], missing: list[str]) -> Array:
+def _data_rows(cells: pd.DataFrame, kinds: dict[int, str], missing: list[str], text: str) -> Array:
     """Which rows look like data. Only the first and the last matter, so only the ends are read."""
     at_an_end = np.minimum(np.arange(len(cells)), np.arange(len(cells))[::-1]) < SAMPLE
     ends = cells[at_an_end]
-    if dated := [column for column in kinds if kinds[column] == "date"]:
-        fits = np.isfinite(date_readings(ends[dated[0]])[0])
+    lone = ends.ne("").sum(axis=1).to_numpy() == 1
+    if dated := [ends[column] for column in kinds if kinds[column] == "date"]:
+        readings = date_readings(dated[0])
+        stamps = np.all([_stamps(dated[0], times, lone, text) for times in readings], axis=0)
+        fits = np.isfinite(readings[0]) & ~stamps
     else:
         numeric = [ends[column] for column in kinds if kinds[column] == "number"]
         read = [
@@ -137,12 +140,25 @@ def _data_rows(cells: pd.DataFrame, kinds: dict[int, str], missing: list[str]) -
             for c in numeric
         ]
         fits = read[0] | (numeric[0].eq("") & np.any(read, axis=0) & (ends.index > 1))
+        if counts_time((times := best_numbers(numeric[0]))[~lone]):
+            fits &= ~_stamps(numeric[0], times, lone, text)
     totals = [
         ends[column].str.fullmatch(r"(?i)(grand )?(totals?|sum|average):?") for column in ends
     ]
     rows = np.ones(len(cells), bool)
     rows[at_an_end] = fits & ~np.any(totals, axis=0)
     return rows if rows.any() else ~rows
+
+
+def _stamps(cells: pd.Series, times: Array, lone: Array, text: str) -> Array:
+    """Which times date the file itself, alone in a title or footer.
+
+    A row that only lacks its reading has a separator, and is a usual step from its neighbour.
+    """
+    steps = np.diff(times, prepend=np.nan, append=np.nan)
+    usual = np.isin(steps, np.diff(times[~lone]))
+    lines = {line.strip(' "') for line in (text[:10_000] + "\n" + text[-10_000:]).split("\n")}
+    return np.asarray(lone & (cells.isin(lines) | ~(usual[:-1] | usual[1:])))
 
 
 def _refuse_split_numbers(table: Table) -> None:
