@@ -154,6 +154,7 @@ UNTOLD = {
     "Day": [YEAR.strftime("%b %d")],  # or a month and a year
     "Stamp": [UNEVEN.day_of_year],
     "Row,Week": [range(48, 0, -1), range(2, 50)],
+    "Invoice,Datum": [range(1048, 1000, -1), spelled(UNEVEN, CZECH)],
     "Row,Datum": [range(48, 0, -1), spelled(UNEVEN, CZECH)],
 }
 

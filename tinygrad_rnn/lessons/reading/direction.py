@@ -16,13 +16,15 @@ MAX_PARTS = 6  # from the year to the second
 def find_direction(table: Table, chosen: int, given: int | None) -> tuple[list[int], int]:
     """The columns that tell the time, if any, and 1 if it runs down the table or -1 if up."""
     parts = [(c, part) for c in table.kinds if c != chosen for part in _parts(table, c)]
-    clocks = [(c, way, part) for c, part in parts if (way := _way(part, table.kinds[c]))]
-    telling = [(c, way) for c, way, part in clocks if not _numbers_rows(part)]
-    doubtful = [] if telling else [c for c, part in parts if _may_be_time(table, c, part)]
-    # Row numbers rise whichever way the time runs, so they yield to anything with a year in it.
-    if not (telling and any(are_years(part) for _, part in parts)):
-        telling = [(c, way) for c, way, _ in clocks]
-    columns = sorted(set(doubtful) or {c for c, _ in telling})
+    counts = [(c, way, part) for c, part in parts if (way := _way(part, table.kinds[c]))]
+    telling = [(c, way) for c, way, part in counts if not _numbers_rows(part)]
+    with_years = {c for c, part in parts if are_years(part)}
+    doubtful = {c for c, part in parts if _may_be_time(table, c, part)} - {c for c, _ in telling}
+    if telling:  # then only a date in words that did not count is a reason to ask
+        doubtful &= with_years & set(table.columns("text"))
+    if not (telling and with_years):  # row numbers rise whichever way time runs, and yield to it
+        telling = [(c, way) for c, way, _ in counts]
+    columns = sorted(doubtful or {c for c, _ in telling})
     if given:
         return columns, given
     ways = {way for _, way in telling}

@@ -18,7 +18,7 @@ def numbers(cells: pd.Series, decimal: str) -> Array:
     fits = cells.str.fullmatch(rf"[-+]?{whole}(?:[{decimal}][0-9]*)?(?:[eE][-+]?[0-9]+)?")
     plain = cells.where(fits).str.replace(group, "", regex=True).str.replace(",", ".")
     values = pd.to_numeric(plain, errors="coerce").to_numpy(float)
-    return np.where(np.isfinite(values), values, np.nan)[places]
+    return np.asarray(np.where(np.isfinite(values), values, np.nan)[places])
 
 
 def are_numbers(cells: pd.Series) -> Array:
