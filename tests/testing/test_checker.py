@@ -362,3 +362,14 @@ main(["check"])
     assert done.stdout.startswith("No wrong gradient")
     assert (done.stdout + done.stderr).count("tinygrad-rnn[testing]") == 3
     assert done.returncode == 2
+
+
+def test_a_jitted_function_is_checked_as_it_is_written():
+    assert gradcheck(tg.jit(lambda x: x * x), normal(3)).checked == ["x"]
+    wrong = op(np.exp, lambda g, y, x: g)
+    assert failure(tg.jit(lambda x: wrong(x)), normal(3)).op == "mine"
+
+
+def test_inputs_in_one_tuple_as_for_pytorch():
+    with pytest.raises(TypeError, match="each input by itself"):
+        gradcheck(tg.matmul, (normal(2, 2), normal(2, 2)))

@@ -111,3 +111,20 @@ def test_strategies_fit_each_other(data):
     assert sum(data.draw(strategies.broadcastable(3))).requires_grad
     program = data.draw(strategies.programs(scalar=True))
     assert program(*program.inputs).shape == ()
+
+
+def test_a_cell_for_one_sequence_at_a_time():
+    class Textbook(nn.RNNCell):
+        def forward(self, x, h):
+            return tg.tanh(self.W @ h + self.U @ x + self.b)
+
+    check_gradients(Textbook, settings=settings(max_examples=15, derandomize=True))
+
+
+@pytest.mark.parametrize(
+    ("signature", "message"),
+    [(None, "give a signature"), ("(m,k)(k,n)", "commas between"), (np.ones(2), "use gradcheck")],
+)
+def test_a_missing_or_wrong_signature_is_named(signature, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        check_gradients(product, signature, settings=few)

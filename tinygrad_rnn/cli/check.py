@@ -12,7 +12,7 @@ from rich.text import Text
 
 from tinygrad_rnn.lessons.user_code import load_object
 from tinygrad_rnn.testing import GradientError, NothingChecked
-from tinygrad_rnn.testing.diagnosis import printable
+from tinygrad_rnn.testing.diagnosis import brief
 
 
 def command(
@@ -57,7 +57,7 @@ def command(
                     failed = True
                 elif error:  # a rule in plain NumPy has no derivative, and that is no fault
                     marks.append(Text("not available"))
-                    notes.append(f"{name}: {printable(error, 400)}")
+                    notes.append(f"{name}: {brief(error, 400)}")
                 table.add_row(Text(name), str(count or ""), *marks)
         finally:
             hypothesis.configuration.set_hypothesis_home_dir(None)
@@ -82,7 +82,7 @@ def _highest_order(
             problem = error
     if not isinstance(problem, GradientError):
         raise ValueError(
-            f"{name} raised {type(problem).__name__}: {printable(problem, 400).rstrip('.')}. If it "
+            f"{name} raised {type(problem).__name__}: {brief(problem, 400).rstrip('.')}. If it "
             "needs certain shapes or values, give --signature or --domain."
         ) from problem
     return 0, 0, problem
@@ -97,7 +97,7 @@ def _rows(
     from tinygrad_rnn.testing.values import DOMAIN
 
     if target and ".py" in target:
-        name = printable(target.rpartition(":")[2])
+        name = brief(target.rpartition(":")[2])
         return {name: cases_for(load_object(target), signature, domain or DOMAIN)}
     if signature or domain:
         raise ValueError("--signature and --domain describe your own op. Name it as FILE.py:NAME.")

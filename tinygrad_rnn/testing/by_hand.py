@@ -9,7 +9,7 @@ import numpy as np
 from tinygrad_rnn.engine.graph import Array, value_of
 from tinygrad_rnn.engine.trees import leaves, map_leaves
 from tinygrad_rnn.testing.comparison import Claim, Mismatch, Verdict, compare
-from tinygrad_rnn.testing.diagnosis import Part, flatten, hint, locate, printable, unflatten
+from tinygrad_rnn.testing.diagnosis import Part, brief, flatten, hint, locate, unflatten
 from tinygrad_rnn.testing.results import GradientError, NothingChecked, Report
 from tinygrad_rnn.testing.subject import is_float, nan_outside_domain
 
@@ -135,7 +135,7 @@ def input_labels(f: Callable[..., Any], inputs: tuple[Any, ...]) -> list[tuple[i
     def walk(x: Any, label: str) -> Iterator[str]:
         found = leaves(x)
         if len(found) == 1 and found[0] is x:
-            yield printable(label, 60)
+            yield brief(label, 60)
         else:
             for key in x if isinstance(x, dict) else range(len(x)):
                 yield from walk(x[key], f"{label}[{key!r}]")

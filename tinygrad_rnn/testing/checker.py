@@ -10,9 +10,9 @@ from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.graph import history
 from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.engine.trees import leaves, map_leaves
-from tinygrad_rnn.testing.by_hand import check_by_hand, input_labels
+from tinygrad_rnn.testing.by_hand import check_by_hand, input_labels, required_parameters
 from tinygrad_rnn.testing.comparison import Mismatch, Verdict, compare
-from tinygrad_rnn.testing.diagnosis import Part, hint, locate, printable, row
+from tinygrad_rnn.testing.diagnosis import Part, brief, hint, locate, row
 from tinygrad_rnn.testing.reach import Cut, Reach, borrowed, with_same_draws
 from tinygrad_rnn.testing.results import GradientError, NothingChecked, Report
 from tinygrad_rnn.testing.rules import check_rules, where, worth_checking
@@ -47,9 +47,14 @@ def gradcheck(
                 raise ValueError("a gradient written by hand can only be checked at order 1")
             return check_by_hand(f, gradient, inputs, rng)
 
+        if len(inputs) == 1 and type(inputs[0]) is tuple and len(required_parameters(f)) > 1:
+            raise TypeError(
+                "give each input by itself: gradcheck(f, a, b), not gradcheck(f, (a, b))"
+            )
+        loans.enter_context(modes.using(in_transform=True))  # so tg.jit runs its function as it is
         inputs = map_leaves(_as_variable, inputs)
         names: Names = {
-            x: (position, printable(x.name or label, 60))
+            x: (position, brief(x.name or label, 60))
             for x, (position, label) in zip(leaves(inputs), input_labels(f, inputs), strict=True)
             if is_float(x)
         }
@@ -64,7 +69,7 @@ def gradcheck(
         loans.enter_context(borrowed(reach.tensors))
         for x in reach.tensors:
             if x.requires_grad and x not in names:
-                name = printable(reach.paths.get(x) or x.name or f"parameter{len(names)}", 60)
+                name = brief(reach.paths.get(x) or x.name or f"parameter{len(names)}", 60)
                 names[x] = (name, name)
         if not names:
             raise NothingChecked(

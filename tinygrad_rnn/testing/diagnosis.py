@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinygrad_rnn.engine.graph import Array
+from tinygrad_rnn.formulas import printable
 from tinygrad_rnn.testing.comparison import PRECISION, SAFETY, Claim, Mismatch, along, random_signs
 from tinygrad_rnn.testing.differences import central_difference
 
@@ -176,7 +177,7 @@ def _element(i: int, parts: Sequence[Part]) -> tuple[int, str]:
     raise IndexError(i)
 
 
-def printable(text: object, limit: int = 200) -> str:
-    """Users' text on one line, with no control codes."""
-    shown = "".join(c if c.isprintable() else " " for c in str(text))
+def brief(text: object, limit: int = 200) -> str:
+    """The start of a user's text, on one line."""
+    shown = printable(" ".join(str(text).split()))
     return shown if len(shown) <= limit else f"{shown[:limit]}…"

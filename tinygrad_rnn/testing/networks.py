@@ -5,7 +5,10 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+import numpy as np
+
 from tinygrad_rnn import nn
+from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.engine.trees import map_leaves
 from tinygrad_rnn.testing.cases import Case, name_of
 from tinygrad_rnn.testing.extra import st
@@ -72,6 +75,17 @@ def unrolled(
     features = kind.input_size if isinstance(kind, nn.Cell) else size(draw, None, 3)
     case = draw(_layers(kind, features, None, options))
     xs = draw(sequences(features, steps, domain=domain))
+    if xs.ndim == 3 and not _takes_a_batch(case, features):
+        xs = Tensor(xs.data[:, 0], requires_grad=True)
     _, state = case(xs.detach()[:1])  # only the cell knows the shapes of its state
     case.inputs = xs, map_leaves(lambda part: draw(tensors(part.shape, (-1, 1))), state)
     return case
+
+
+def _takes_a_batch(case: Case, features: int) -> bool:
+    """A cell written as `W @ x` reads one sequence at a time, and that is no fault."""
+    try:
+        case(np.ones((1, 7, features)))  # no drawn size is 7, so shapes cannot fit by chance
+    except ValueError:
+        return False
+    return True

@@ -51,6 +51,11 @@ def cases_for(
         return unrolled(f, domain=cast("Domain", domain))
     if not callable(f) or isinstance(f, type):
         raise TypeError(f"expected a function, an op, a module or a cell's class, but got {f!r}")
+    if not isinstance(signature, str | None):
+        raise TypeError(
+            'check_gradients draws the inputs itself, and takes their shapes, as "(m,k),(k,n)". '
+            "For inputs of your own, use gradcheck(f, x)."
+        )
     if signature is not None:
         inputs = operands(signature, domain, batch_dims=batch_dims)
     elif count := len(required_parameters(f)):
@@ -90,6 +95,12 @@ def check_cases(
         except GradientError as error:
             code = textwrap.indent(case.code(*options), "    ")
             error.args = (f"{error}\n  the smallest case found:\n{code}",)
+            raise
+        except Exception as error:
+            error.add_note(
+                f"The drawn case was:\n{textwrap.indent(case.code(*options), '    ')}\nIf f needs "
+                'certain shapes or values, give a signature, as "(m,k),(k,n)", or a domain.'
+            )
             raise
 
     (gradients_are_right if seed is None else hypothesis.seed(seed)(gradients_are_right))()

@@ -13,7 +13,7 @@ from tinygrad_rnn.engine.ops.shapes import getitem
 from tinygrad_rnn.engine.reverse import opaque_rule
 from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.testing.comparison import Mismatch, Verdict, compare
-from tinygrad_rnn.testing.diagnosis import Gradient, Part, hint, locate, printable, row
+from tinygrad_rnn.testing.diagnosis import Gradient, Part, brief, hint, locate, row
 from tinygrad_rnn.testing.results import GradientError
 from tinygrad_rnn.testing.subject import Subject
 
@@ -44,7 +44,7 @@ def check_rules(node: Tensor, order: int, rng: np.random.Generator) -> bool:
         except Exception as error:
             if order > 1 or node.op is opaque_rule:  # a rule in plain NumPy has no derivative
                 raise
-            lines = [row("it raised", f"{type(error).__name__}: {printable(error, 400)}")]
+            lines = [row("it raised", f"{type(error).__name__}: {brief(error, 400)}")]
             raise _blame(node, positions[group[0]], order, lines) from error
         if isinstance(verdict, Mismatch):
             parts = [Part(_label(node, positions.get(x)), x.shape) for x in group]
@@ -87,7 +87,7 @@ def _label(node: Tensor, position: int | None) -> str:
 
 def where(node: Tensor) -> str:
     """Such as `f, at step 3, in LSTMCell`."""
-    parts = [printable(node.name, 60)] if node.name else []
+    parts = [brief(node.name, 60)] if node.name else []
     parts += [f"at step {node.step}"] if node.step is not None else []
     parts += [f"in {type(node.modules[-1]).__name__}"] if node.modules else []
     return ", ".join(parts)
@@ -98,11 +98,11 @@ def _blame(node: Tensor, position: int | None, order: int, details: list[str]) -
     argument = "the upstream gradient"
     if position is not None:
         source = node.inputs[position]
-        called = f", here {printable(source.name, 60)}" if source.name else ""
+        called = f", here {brief(source.name, 60)}" if source.name else ""
         argument = f"argument {position} ({_label(node, position)}{called})"
     at_order = f" at order {order}" * (order > 1)
     lines = [f"the backward rule of {node.op.name} is wrong{at_order} for {argument}"]
     lines += [row("computing", where(node))] if where(node) else []
     if code := getattr(node.op.forward, "__code__", None):
-        lines += [row("declared at", f"{printable(code.co_filename)}:{code.co_firstlineno}")]
+        lines += [row("declared at", f"{brief(code.co_filename)}:{code.co_firstlineno}")]
     return GradientError("\n".join(lines + details), node.op.name, position, node.step)

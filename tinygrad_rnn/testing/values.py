@@ -11,7 +11,7 @@ import numpy as np
 
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.tensor import Tensor
-from tinygrad_rnn.testing.extra import hnp, st
+from tinygrad_rnn.testing.extra import hnp, hypothesis, st
 
 Shape: TypeAlias = tuple[int, ...]
 Domain: TypeAlias = "tuple[float, float] | st.SearchStrategy[Any]"
@@ -89,7 +89,13 @@ def operands(
     drawn = hnp.mutually_broadcastable_shapes(
         signature=f"{cores}->()", max_dims=batch_dims, min_side=min_side, max_side=3
     )
-    input_shapes = draw(drawn).input_shapes
+    try:
+        input_shapes = draw(drawn).input_shapes
+    except hypothesis.errors.InvalidArgument as error:
+        raise ValueError(
+            f'cannot draw shapes for {signature!r}. A signature reads "(m,k),(k,n)->(m,n)", with '
+            f"commas between the arguments. ({error})"
+        ) from error
     domains: Any = domain
     if isinstance(domain, st.SearchStrategy) or isinstance(domain[0], Real):
         domains = [domain] * len(input_shapes)
