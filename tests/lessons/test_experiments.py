@@ -90,3 +90,17 @@ def test_chrono_with_adam_learns_a_gap_that_the_plain_recipe_does_not():
 def test_a_short_delay_is_learned_and_a_long_one_is_not():
     short, long = delay(delays=[1, 12], recipe=Recipe(500, 0.05), steps=20, starts=1)
     assert short.accuracy > 0.95 and long.accuracy < 0.65
+
+
+def test_a_cell_that_takes_no_rng(tmp_path):
+    (tmp_path / "plain.py").write_text(
+        "from tinygrad_rnn import nn\n"
+        "class Half(nn.Cell):\n"
+        "    def __init__(self, n, m):\n"
+        "        super().__init__(n, m, rng=0)\n"
+        "        self.W, self.b = self.new_gate()\n"
+        "    def forward(self, x, h):\n"
+        "        return 0.5 * h + self.b\n"
+    )
+    (result,) = decay([f"{tmp_path / 'plain.py'}:Half"], steps=4, starts=1, sequences=1)
+    assert_allclose(result.signal, 0.5**3)

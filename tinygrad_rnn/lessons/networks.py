@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -49,6 +50,9 @@ def cell_kind(variant: str) -> Callable[..., nn.Cell]:
 
 
 def _users_cell(kind: type[nn.Cell], inputs: int, hidden: int, **options: Any) -> nn.Cell:
+    declared = inspect.signature(kind).parameters.values()
+    if not any(p.name == "rng" or p.kind is p.VAR_KEYWORD for p in declared):
+        options.pop("rng", None)  # it draws its weights in its own way
     try:
         return kind(inputs, hidden, **options)
     except TypeError as error:
