@@ -2,6 +2,7 @@
 
 python benchmarks/lessons.py speed         wall times of the commands, start-up included
 python benchmarks/lessons.py spreads       decay and forecast over many seeds
+python benchmarks/lessons.py signals       the delay lesson's signal, measured in several ways
 python benchmarks/lessons.py tables        reading tables of growing length
 python benchmarks/lessons.py text FILE     the text lesson beside the same training in torch.nn
 """
@@ -15,11 +16,15 @@ from pathlib import Path
 
 import numpy as np
 
+from tinygrad_rnn import nn
+from tinygrad_rnn.lessons import delay, published
 from tinygrad_rnn.lessons import text as lesson
 from tinygrad_rnn.lessons.characters import PADDING, CharacterModel
-from tinygrad_rnn.lessons.decay import decay
+from tinygrad_rnn.lessons.decay import decay, relative_norms
 from tinygrad_rnn.lessons.forecast import ARTICLE, forecast
-from tinygrad_rnn.lessons.tasks import weekly_series
+from tinygrad_rnn.lessons.networks import Classifier
+from tinygrad_rnn.lessons.tasks import DelayedBit, FirstSymbol, weekly_series
+from tinygrad_rnn.lessons.training import trainers
 
 
 def timed(*arguments):
@@ -46,6 +51,42 @@ def spreads():
     for key in runs[0]:
         figures = np.percentile([run[key] for run in runs], [50, 0, 100])
         print(f"{key:10}", *(f"{figure:.3f}" for figure in figures))
+
+
+def signals():
+    rng = np.random.default_rng(0)
+
+    def new(inputs, count, own_scales=False):
+        for _ in range(count):
+            network = Classifier(nn.RNNCell, inputs, 16, rng)
+            for weights in (network.cell.W, network.cell.U) if own_scales else ():
+                weights.data = rng.normal(0, weights.shape[1] ** -0.5, weights.shape)
+            yield network
+
+    def curve(network, task):
+        states = [h for (h,) in network.states(task.draw(20, rng)[0].swapaxes(0, 1))]
+        # With two classes, a loss's gradient always points along the difference of the logits.
+        (network.head(states[-1]) @ np.array([1.0, -1.0])).sum().backward()
+        return relative_norms(states, 20).mean(1)[::-1]
+
+    def trained(task):
+        for trainer in trainers(new(2, 40), delay.RECIPE):
+            trainer.fit(zip(*task.draw(delay.RECIPE.updates, rng), strict=True))
+            yield curve(trainer.model, task)
+
+    bits = DelayedBit(30, 0)
+    plain = np.array([curve(network, bits) for network in new(2, 400)])
+    rows = {"untrained": plain, "squared": plain**2}
+    rows["own scales"] = [curve(network, bits) for network in new(2, 400, True)]
+    rows |= {f"trained, k = {k}": list(trained(DelayedBit(30, k))) for k in (2, 5, 8)}
+    print("median at", *published.DELAY_SIGNAL, "steps back; share at or below the published last")
+    for name, curves in rows.items():
+        at = np.array(curves)[:, list(published.DELAY_SIGNAL)]
+        share = np.mean(at[:, -1] <= published.DELAY_SIGNAL[29])
+        print(f"{name:16}", *(f"{median:8.2g}" for median in np.median(at, 0)), f"{share:6.0%}")
+    firsts = [curve(network, FirstSymbol(60))[-1] for network in new(5, 200, True)]
+    figures = np.percentile(np.reshape(firsts, (40, 5)).mean(1), [50, 5, 95])
+    print("decay with own scales: median, 5th, 95th percentile", *(f"{x:.1e}" for x in figures))
 
 
 def tables():
@@ -109,7 +150,7 @@ def text_in_torch(file, cell="lstm", seed="0"):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (speed, spreads, tables, text, text_in_torch)}
+    jobs = {job.__name__: job for job in (speed, spreads, signals, tables, text, text_in_torch)}
     if len(sys.argv) < 2 or sys.argv[1] not in jobs:
         sys.exit(__doc__)
     jobs[sys.argv[1]](*sys.argv[2:])
