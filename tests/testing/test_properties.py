@@ -13,6 +13,7 @@ from tinygrad_rnn.testing import (
     strategies,
 )
 from tinygrad_rnn.testing.cases import literal
+from tinygrad_rnn.testing.programs import LINES
 
 few = settings(max_examples=8, database=None)
 seeded = settings(derandomize=True)
@@ -111,6 +112,18 @@ def test_strategies_fit_each_other(data):
     assert sum(data.draw(strategies.broadcastable(3))).requires_grad
     program = data.draw(strategies.programs(scalar=True))
     assert program(*program.inputs).shape == ()
+
+
+@pytest.mark.parametrize("line", [line for line in LINES if "{axis}" in line])
+def test_a_programs_line_that_takes_a_tensor_takes_an_array_too(line):
+    f = eval(f"lambda a, b, c: {line.format(a='a', b='b', c='c', axis=0)}", {"tg": tg, "np": np})
+    for x in (np.array(1.0), np.ones(2)):
+        try:
+            expected = f(*[tg.Tensor(x)] * 3)
+        except (ValueError, IndexError):
+            assert not x.shape
+        else:
+            np.testing.assert_array_equal(f(x, x, x), expected.data)
 
 
 def test_a_cell_for_one_sequence_at_a_time():

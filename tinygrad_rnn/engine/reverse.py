@@ -42,6 +42,7 @@ def backpropagate(
     nodes = _between(wrt, output) if wrt else history(output, needing_grad=True)
     wanted = set(nodes)
     gradients = {output: seed}
+    summed: set[Tensor] = set()
     pieces: dict[Tensor, list[Piece]] = defaultdict(list)
 
     for node in _labelling(nodes, gradients, seed) if isinstance(seed, Node) else reversed(nodes):
@@ -54,8 +55,11 @@ def backpropagate(
             source = node.inputs[position]
             if type(gradient) is Piece:
                 pieces[source].append(gradient)
-            elif source in gradients:
+            elif source in summed:
+                gradients[source] += gradient
+            elif source in gradients:  # the first gradient may be another node's too: leave it be
                 gradients[source] = gradients[source] + gradient
+                summed.add(source)
             else:
                 gradients[source] = gradient
             if report:

@@ -22,7 +22,7 @@ LINES = [
     "tg.relu({a})", "tg.abs({a})", "tg.maximum({a}, {b})", "tg.minimum({a}, {b})",
     "tg.clip({a}, -1, 1)", "tg.where({a} > {b}, {a}, {c})", "tg.sign({a}) * {b}",
     "tg.linear({a}, {b})", "tg.linear({a}, {b}, {c})", "tg.outer({a}, {b})",
-    "{a}.sum()", "{a}.sum(axis={axis})", "{a}.mean(axis={axis}, keepdims=True)",
+    "{a}.sum()", "{a}.sum(axis={axis})", "tg.mean({a}, axis={axis}, keepdims=True)",
     "{a}.max(axis={axis})", "{a}.min(axis={axis}, keepdims=True)",
     "tg.softmax({a}, axis={axis})", "tg.log_softmax({a}, axis={axis})",
     "tg.cross_entropy({a}, tg.argmax(-{a}, axis=-1))", "tg.mse_loss({a}, {b})",
