@@ -226,6 +226,19 @@ def test_every_way_of_writing_reaches_the_parameter(jit):
     assert_allclose(run(jit), run(lambda f: f))
 
 
+def test_a_held_gradient_sees_a_change_in_place_and_not_a_replacement(jit):
+    w = tg.Parameter(ONE)
+
+    def f(x):
+        w.grad = x
+        held = w.grad
+        w.grad *= 2
+        w.grad = w.grad + 1
+        return held, w.grad
+
+    assert_array_equal(jit(f)(ONE), f(ONE))
+
+
 def test_results_are_the_callers_to_keep(jit):
     f = jit(lambda x: (x * 2, x, np.zeros(1)))
     a, b = f(1.0), f(2.0)
@@ -422,6 +435,15 @@ def test_a_users_op_is_compiled_only_if_it_acts_on_tensors_as_on_arrays(jit):
     first, second = f(np.zeros(2)), f(ONE)
     assert second[0].tolist() == [1, 0]
     assert_allclose([first[1][0], second[1][0] - 1], np.random.default_rng(0).normal(size=2))
+
+
+def test_a_users_op_that_asks_what_it_was_given_stays_opaque(jit):
+    @tg.primitive(None)
+    def capped(x):
+        return np.minimum(x, 5) if isinstance(x, np.ndarray) else x
+
+    f = jit(capped)
+    assert (f(ONE)[0], f(9 * ONE)[0]) == (1, 5)
 
 
 def test_the_cache_is_bounded_and_constant_recording_is_reported(monkeypatch):

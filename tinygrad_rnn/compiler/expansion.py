@@ -129,6 +129,8 @@ def _template(entry: Entry, recipe: Recipe) -> Tape | None:
                 *[next(given) if type(x) is Entry else x for x in entry.inputs], **entry.options
             )
 
+    if entry.op and not is_built_in(entry.op) and _may_tell_tensors_apart(entry.op.forward):
+        return None
     examples, expected = [np.asarray(x.example) for x in entry.sources], entry.example
     try:
         with np.errstate(all="ignore"):
@@ -153,6 +155,12 @@ def _template(entry: Entry, recipe: Recipe) -> Tape | None:
         return None
     tidy(template)
     return template
+
+
+def _may_tell_tensors_apart(forward: Any) -> bool:
+    code = getattr(forward, "__code__", None)
+    asks = {"isinstance", "type", "hasattr", "getattr"}
+    return not code or bool(code.co_exceptiontable or asks.intersection(code.co_names))
 
 
 def _paste(template: Tape, entry: Entry) -> dict[Entry, Entry]:

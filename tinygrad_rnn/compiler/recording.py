@@ -99,6 +99,7 @@ class _Recorder:
         self.arguments: set[Tensor] = set()
         self.overwritten: dict[Tensor, tuple[Array, int]] = {}  # how each was before
         self.grads: dict[Tensor, Array | None] = {}
+        self.held_grads: dict[Tensor, Tensor] = {}
         self.grads_written: dict[Tensor, None] = {}
 
     def argument(self, array: Array) -> Tensor:
@@ -178,7 +179,13 @@ class _Recorder:
         array = self._entry(tensor).example if field == "data" else self.grads[tensor]
         if array is None:
             return None
-        return _Window.of(array, partial(getattr, tensor, field), partial(setattr, tensor, field))
+        window = _Window.of(array, partial(getattr, tensor, field), partial(setattr, tensor, field))
+        if field == "data":
+            return window
+        # A leaf's `.grad` is one array, so whoever holds it sees a change that is made in place.
+        held = self.held_grads.get(tensor)
+        self.held_grads[tensor] = held if held is not None and held._value is array else window
+        return self.held_grads[tensor]
 
     def write(self, tensor: Tensor, field: Field, value: Tensor | None) -> None:
         array = None if value is None else self._entry(value).example

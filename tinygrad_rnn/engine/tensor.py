@@ -47,12 +47,12 @@ def _operators(op: Primitive) -> tuple[Callable[[Tensor, Value], Tensor], ...]:
 
     def in_place(self: Tensor, other: Value) -> Tensor:
         result = op(self, other)
-        other_is_on_graph = result.requires_grad and getattr(other, "requires_grad", False)
-        if self.op or (
-            not self.requires_grad and (self.options is not _NOT_A_RESULT or other_is_on_graph)
-        ):
-            return result  # a result never changes: `loss += term` is `loss = loss + term`
-        if other_is_on_graph or (result.requires_grad and op not in _SHIFTS):
+        takes_in_graph = result.requires_grad and getattr(other, "requires_grad", False)
+        is_result = self.options is not _NOT_A_RESULT
+        if self.op or (not self.requires_grad and (is_result or takes_in_graph)):
+            return result  # results never change: `loss += term` is `loss = loss + term`
+        # What is left is a leaf that its owner updates, as in `p -= step`.
+        if takes_in_graph or (result.requires_grad and op not in _SHIFTS):
             raise RuntimeError(
                 f"updating the leaf {describe(self)} in place would cut the graph. Write "
                 "`y = y * x` to keep it, or update under tg.no_grad()."
