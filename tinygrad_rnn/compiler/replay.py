@@ -47,7 +47,9 @@ def program_builder(backend: str) -> Callable[[Tape], Program]:
     if backend != "numpy" and find_spec("numba"):
         return _native_program
     if backend == "numba":
-        raise ImportError("backend='numba' needs the [fast] extra: pip install '.[fast]'")
+        raise ImportError(
+            "backend='numba' needs the [fast] extra: pip install 'tinygrad-rnn[fast]'"
+        )
     return _numpy_program
 
 
