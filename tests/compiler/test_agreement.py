@@ -134,7 +134,7 @@ def test_stacked_layers_with_padding_dropout_and_adam(jit, layer, options):
     assert_same(everything(actual), everything(expected), 1e-7)
 
 
-def test_products_large_enough_for_blas(jit):
+def test_large_products(jit):
     rng = np.random.default_rng(0)
     f = with_gradients(lambda x, W, V: tg.tanh(x @ W) @ V.T)
     inputs = [rng.normal(size=shape) / 10 for shape in [(150, 170), (170, 190), (160, 190)]]

@@ -16,7 +16,7 @@ from tinygrad_rnn import nn
 
 pytest.importorskip("numba")
 
-from tinygrad_rnn.compiler.native import instructions, sharing, threads
+from tinygrad_rnn.compiler.native import instructions, sharing, tasks, threads
 
 dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -79,6 +79,15 @@ def test_rows_of_any_length_are_written_exactly(columns, dtype):
     for actual, expected in zip(fast(*arguments), f(*arguments), strict=True):
         assert_allclose(actual, expected, atol=100 * np.finfo(dtype).eps)
     assert not assembly_of(fast).buffer[-instructions.MARGIN :].any()
+
+
+def test_a_huge_product_is_left_to_blas(monkeypatch):
+    monkeypatch.setattr(tasks, "_HUGE_PRODUCT", 1)
+    x, W = np.random.default_rng(0).normal(size=(2, 5, 5))
+    gradient = tg.grad(lambda x, W: tg.tanh(x @ W).sum(), (0, 1))
+    fast = tg.jit(gradient)
+    assert_allclose(fast(x, W), gradient(x, W))
+    assert np.matmul in [stage.func for stage in assembly_of(fast).sections[1]]
 
 
 def test_inference_reuses_its_buffers_and_notices_new_weights():

@@ -12,7 +12,7 @@ import numpy as np
 
 from tinygrad_rnn.compiler.recording import record, same_program
 from tinygrad_rnn.compiler.surroundings import Surroundings
-from tinygrad_rnn.compiler.tape import Entry, Tape, is_built_in
+from tinygrad_rnn.compiler.tape import Entry, Tape
 from tinygrad_rnn.engine.graph import Array, to_array
 from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.engine.trees import leaves, map_leaves
@@ -93,8 +93,7 @@ class Call:
                 "next. Set that up beforehand, or make the first call without tg.jit."
             )
         on_tape = [entry.options.get("rng") for entry in tape.effects]
-        may_draw = any(e.op and not e.op.pure and not is_built_in(e.op) for e in tape.effects)
-        if not alike or not (may_draw or all(source in on_tape for source in drawn)):
+        if not alike or not (tape.has_users_effects or all(source in on_tape for source in drawn)):
             raise RuntimeError(
                 f"two recordings of {name} differ: it draws random numbers, reads the clock or "
                 f"the like, and a replay would repeat one value for ever. {advice}, or draw with "

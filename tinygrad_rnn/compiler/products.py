@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import accumulate
 
-from tinygrad_rnn.compiler.tape import Entry, Shape, Tape, is_built_in
+from tinygrad_rnn.compiler.tape import Entry, Shape, Tape
 from tinygrad_rnn.compiler.tidying import tidy
 from tinygrad_rnn.engine.ops import reductions
 from tinygrad_rnn.engine.ops.elementwise import add
@@ -25,7 +25,7 @@ _SMALL = 1024  # elements; keeping every term of a long sum is cheap up to this 
 
 
 def merge_products(tape: Tape) -> None:
-    if any(e.op and not e.op.pure and not is_built_in(e.op) for e in tape.effects):
+    if tape.has_users_effects:
         return  # merging reorders the tape, and the order of a user's effects may matter
     _merge_by_left_operand(tape)
     _merge_by_right_operand(tape, weights=True)

@@ -78,6 +78,11 @@ class Tape:
     def outputs(self) -> list[Entry]:
         return [*self.results, *self.writes.values()]
 
+    @property
+    def has_users_effects(self) -> bool:
+        """Whether it runs an op that a user declared not pure, which may do anything."""
+        return any(e.op and not e.op.pure and not is_built_in(e.op) for e in self.effects)
+
     def users(self) -> dict[Entry, list[Entry | None]]:
         """Who reads each entry. None stands for the caller."""
         users: dict[Entry, list[Entry | None]] = defaultdict(list)

@@ -16,6 +16,7 @@ from tinygrad_rnn.compiler.native.instructions import LINE
 from tinygrad_rnn.compiler.tape import Entry, Tape
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.ops.shapes import (
+    Pattern,
     _concat,
     _stack,
     broadcast_to,
@@ -64,6 +65,11 @@ def reshaped(place: Array, shape: tuple[int, ...]) -> Array | None:
         return place.reshape(shape, copy=False)
     except ValueError:
         return None
+
+
+def part_of(place: Array, pattern: Pattern) -> Array:
+    """`place[pattern]`. With `...`, even a single element comes as a view."""
+    return place[pattern if ... in pattern else (*pattern, ...)]
 
 
 def is_view(entry: Entry) -> bool:
@@ -150,9 +156,8 @@ def _view(entry: Entry, of: Array) -> Array | None:
     assert entry.op
     if entry.op is reshape:
         return reshaped(of, entry.shape)
-    if entry.op is getitem:  # with `...`, even a single element comes as a view
-        pattern = entry.options["pattern"]
-        view: Array = of[pattern if ... in pattern else (*pattern, ...)]
+    if entry.op is getitem:
+        view = part_of(of, entry.options["pattern"])
     else:
         view = entry.op.forward(of, **entry.options)
     return view if owner(view) is owner(of) else None

@@ -17,6 +17,7 @@ from tinygrad_rnn.compiler.native.layout import (
     is_view,
     new_place,
     owner,
+    part_of,
     reshaped,
     row_pitch,
     same_place,
@@ -31,7 +32,7 @@ from tinygrad_rnn.engine.ops.elementwise import add, astype, identity, where
 from tinygrad_rnn.engine.ops.shapes import ARRAY, getitem, pieces_in, scatter
 from tinygrad_rnn.engine.primitive import Primitive
 
-_HUGE_PRODUCT = 2**32  # multiply-adds; past it BLAS, with all cores and the widest vectors, wins
+_HUGE_PRODUCT = 2**32  # multiply-adds; past it, leave it to BLAS, which can use every core
 FLOAT32, FLOAT64 = code.DTYPES[:2]
 
 
@@ -128,10 +129,12 @@ class Planner:
         tasks, self.tasks = self.tasks, []
         return tasks
 
-    def copy(self, entry: Entry, out: Array) -> None:
-        needed = out.size and not same_place(self.layout[entry], out)
+    def copy(self, entry: Entry, out: Array) -> bool:
+        """Bring a value to `out`. False if it is there already."""
+        needed = bool(out.size) and not same_place(self.layout[entry], out)
         if needed and not self._assign(identity, [entry], out):
             self._emit(InNumPy(np.copyto, [out, self.layout[entry]]))
+        return needed
 
     def _follow(self, entry: Entry) -> None:
         if any(x in self._made or x in self._unfinished for x in entry.sources):
@@ -147,10 +150,8 @@ class Planner:
         if op in code.REDUCTIONS:
             return self._reduce(entry, out)
         if op in JOINS and len(entry.sources) == len(entry.inputs):
-            before = len(self.tasks), self._chain and len(self._chain.assignments)
-            for part, slot in zip(entry.inputs, slots(entry, out), strict=True):
-                self.copy(part, slot)
-            if before != (len(self.tasks), self._chain and len(self._chain.assignments)):
+            copied = list(map(self.copy, entry.inputs, slots(entry, out)))
+            if any(copied):
                 self._unfinished.add(entry)
             self._follow(entry)
             return True
@@ -198,9 +199,7 @@ class Planner:
         dtype = _working_dtype(op, inputs, out.dtype)
         if dtype is False:
             return False
-        shape = (
-            np.broadcast_shapes(inputs[0].shape, out.shape) if op in code.REDUCTIONS else out.shape
-        )
+        shape = inputs[0].shape if op in code.REDUCTIONS else out.shape
         shape, chain = tuple(n for n in shape if n != 1), self._chain
         if (
             not chain
@@ -226,9 +225,8 @@ class Planner:
         if x.shape and not entry.options["keepdims"]:
             out = np.expand_dims(out, tuple(range(len(x.shape))) if axis is None else axis)
         start = Assignment(identity, [code.REDUCTIONS[entry.op][2]], out)
-        self.tasks.append(
-            Chain(out.squeeze().shape, out.dtype, entry.backward, [start])
-        )  # ahead of the open chain
+        filling = Chain(out.squeeze().shape, out.dtype, entry.backward, [start])
+        self.tasks.append(filling)  # ahead of the open chain
         return self._assign(entry.op, [x], out, entry)
 
     def _contiguous(self, entry: Entry, dtype: Any = None) -> Array:
@@ -301,7 +299,7 @@ class Planner:
                 if not self._move_rows(code.SCATTER, indices[0], out, self._contiguous(gradient)):
                     return False
                 continue
-            part = out[pattern if ... in pattern else (*pattern, ...)]
+            part = part_of(out, pattern)
             if owner(part) is not owner(out):
                 return False
             self._assign(add, [part, gradient], part)
