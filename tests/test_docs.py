@@ -47,6 +47,8 @@ def linked_files(page):
 
 @each_page
 def test_code_runs_and_prints_what_is_shown(page, tmp_path, monkeypatch):
+    if "import torch" in page.read_text("utf-8"):
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     assert with_real_output(page) == page.read_text("utf-8")
 

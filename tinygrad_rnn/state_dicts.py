@@ -20,19 +20,43 @@ def copy_all(tensors: Mapping[str, Tensor]) -> dict[str, Array]:
 
 def as_array(value: ArrayLike) -> Array:
     """The numbers in an array, a list, or a tensor of ours or of PyTorch's."""
+    if isinstance(value, Tensor):
+        return value.value
     if hasattr(value, "detach"):
-        value = value.detach()
+        tensor = value.detach().cpu()
+        if tensor.is_floating_point() and tensor.element_size() < 4:
+            tensor = tensor.float()  # NumPy has no bfloat16, and float32 holds it exactly.
+        return np.asarray(tensor)
     return np.asarray(value)
 
 
-def check_alike(expected: Mapping[str, Tensor | Array], given: Mapping[str, Array]) -> None:
-    """Raise unless the two hold the same names with the same shapes, and list all that differs."""
+def as_arrays(values: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    """Each value as an array of real numbers. The error names a value that is not one."""
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            raise TypeError(
+                f"{name!r} holds a dict, not an array. If this is a checkpoint, pass the state "
+                f"dict that is in it, such as checkpoint[{name!r}]."
+            )
+    arrays = {}
+    for name, value in values.items():
+        try:
+            arrays[name] = as_array(value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ValueError(f"could not convert {name} to an array: {error}") from error
+        if not np.can_cast(arrays[name].dtype, np.float64, "same_kind"):
+            raise ValueError(f"could not convert {name} from {arrays[name].dtype} to real numbers")
+    return arrays
+
+
+def check_alike(expected: Mapping[str, tuple[int, ...]], given: Mapping[str, Array]) -> None:
+    """Raise unless the arrays have the expected names and shapes, and list all that differs."""
     faults = [f"{name} is missing" for name in expected if name not in given]
     for name, array in given.items():
         if name not in expected:
             faults.append(f"{name!r} is unexpected")
-        elif array.shape != expected[name].shape:
-            faults.append(f"{name} has shape {array.shape} instead of {expected[name].shape}")
+        elif array.shape != expected[name]:
+            faults.append(f"{name} has shape {array.shape} instead of {expected[name]}")
     if faults:
         raise ValueError(f"the arrays do not fit: {'; '.join(faults)}")
 
@@ -41,8 +65,8 @@ def checked_arrays(
     tensors: Mapping[str, Tensor], values: Mapping[str, ArrayLike]
 ) -> dict[Tensor, Array]:
     """For each tensor, the value of its name as a read-only array of its own shape and dtype."""
-    arrays = {name: as_array(value) for name, value in values.items()}
-    check_alike(tensors, arrays)
+    arrays = as_arrays(values)
+    check_alike({name: tensor.shape for name, tensor in tensors.items()}, arrays)
     return {
         tensor: freeze(to_array(arrays[name], tensor.dtype)) for name, tensor in tensors.items()
     }

@@ -11,7 +11,7 @@ from tinygrad_rnn.nn.cell import Cell
 from tinygrad_rnn.nn.cells import GRUCell, LSTMCell, RNNCell
 from tinygrad_rnn.nn.layers import Dropout, Embedding, LayerNorm, Linear, Sequential
 from tinygrad_rnn.nn.module import Module
-from tinygrad_rnn.nn.pytorch import from_torch, to_torch
+from tinygrad_rnn.nn.pytorch import from_torch, load_torch, to_torch
 from tinygrad_rnn.nn.recurrent import GRU, LSTM, RNN, Recurrent
 from tinygrad_rnn.nn.states import detach
 from tinygrad_rnn.nn.weight_files import load, read_metadata, save
@@ -21,6 +21,6 @@ __all__ = [
     "Module", "Parameter", "init",
     "Cell", "RNNCell", "LSTMCell", "GRUCell", "Recurrent", "RNN", "LSTM", "GRU", "detach",
     "Linear", "Embedding", "Dropout", "LayerNorm", "Sequential",
-    "save", "load", "read_metadata", "from_torch", "to_torch",
+    "save", "load", "read_metadata", "load_torch", "from_torch", "to_torch",
 ]
 # fmt: on
