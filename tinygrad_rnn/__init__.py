@@ -4,12 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tinygrad_rnn.engine.modes import no_grad, step
+from tinygrad_rnn.engine.ops.contraction import einsum
 from tinygrad_rnn.engine.ops.elementwise import (
     abs,
     clip,
     cos,
     exp,
+    expm1,
     log,
+    log1p,
     maximum,
     minimum,
     relu,
@@ -26,6 +29,7 @@ from tinygrad_rnn.engine.ops.essentials import (
     softmax,
     tanh,
 )
+from tinygrad_rnn.engine.ops.log_space import log_sigmoid, logaddexp, logsumexp, softplus
 from tinygrad_rnn.engine.ops.logic import argmax, random_like, sign
 from tinygrad_rnn.engine.ops.losses import mse_loss
 from tinygrad_rnn.engine.ops.products import linear, outer
@@ -50,6 +54,7 @@ __all__ = [
     "sin", "sqrt", "tanh", "where", "argmax", "random_like", "linear", "matmul", "outer",
     "log_softmax", "max", "mean", "min", "softmax", "sum",
     "broadcast_to", "concat", "reshape", "split", "stack", "transpose", "cross_entropy", "mse_loss",
+    "expm1", "log1p", "softplus", "log_sigmoid", "logaddexp", "logsumexp", "einsum",
     "grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp",
     "nn", "optim", "testing", "jit", "source", "diagnose", "draw", "explain", "explore", "timeline",
     "TrainingLog",

@@ -20,6 +20,7 @@ COMPARISON, SUM, PRODUCT, APPLIED, POWER, ATOM = range(6)
 INFIX = {
     "add": ("+", SUM),
     "subtract": ("−", SUM),
+    "masked_subtract": ("−", SUM),
     "hadamard": ("⊙", PRODUCT),
     "divide": ("/", PRODUCT),
     "less": ("<", COMPARISON),
@@ -30,6 +31,9 @@ INFIX = {
     "bitwise_or": ("or", COMPARISON),
 }
 FUNCTIONS = {"sigmoid": "σ"}
+SHOWN_SETTINGS = {
+    **dict.fromkeys(["sum", "mean", "max", "min", "logsumexp"], ("axis",)),
+}
 ASCII_SPELLINGS = {
     "∂": "d",
     "∇": "d",
@@ -147,9 +151,20 @@ def _op_term(node: Tensor, name_of: NameOf, depth: int) -> Term:
             return Term(f"[{listed}]")
         case "getitem", [a, *indices] if len(inputs) <= MAX_OPERANDS:
             return Term(a.within(ATOM) + format_index(node.options["pattern"], indices))
-        case "sum" | "mean" | "max" | "min", _ if node.options.get("axis") is not None:
-            return Term(f"{op}({listed}, axis={node.options['axis']})")
-    return Term(f"{FUNCTIONS.get(op, op)}({listed})")
+        case "einsum", _ if "subscripts" in node.options:
+            return Term(f"einsum({node.options['subscripts'].replace('->', '→')}; {listed})")
+    return Term(f"{FUNCTIONS.get(op, op)}({', '.join([listed, *_settings(node)])})")
+
+
+def _settings(node: Tensor) -> list[str]:
+    """The settings that say what an op computed, such as `axis=0`. Defaults are left out."""
+    assert node.op
+    shown = []
+    for name in SHOWN_SETTINGS.get(node.op.name, ()):
+        setting = node.options.get(name)
+        if setting is not None and repr(setting) != repr(node.op.signature.defaults.get(name)):
+            shown.append(f"{name}={printable(setting)}")
+    return shown
 
 
 def _infix_term(node: Tensor, left: Term, right: Term) -> Term:

@@ -70,9 +70,47 @@ def test_vector_functions_are_within_a_few_ulp(op, exact, dtype):
 
 
 @dtypes
+@pytest.mark.parametrize("f", [np.expm1, np.log1p])
+def test_expm1_and_log1p_are_within_a_few_ulp_over_their_whole_range(f, dtype):
+    limits = np.finfo(dtype)
+    largest = np.log(limits.max) - 0.01 if f is np.expm1 else limits.max
+    sizes = np.geomspace(float(limits.smallest_subnormal), float(largest) / 2, 20_000)
+    near_minus_one = np.geomspace(float(limits.eps), 1, 2000) - 1
+    x = np.concatenate([sizes, [largest], -sizes, near_minus_one, np.linspace(-9, 9, 50_000)])
+    x = x.astype(dtype)
+    if f is np.log1p:
+        x = x[x > -1]
+    expected = f(x.astype(np.longdouble))
+    assert np.max(abs(tg.jit(f)(x) - expected) / np.spacing(abs(expected).astype(dtype))) <= 4
+
+
+@dtypes
 @pytest.mark.parametrize(
     "f",
     [
+        *(tg.softplus, tg.log_sigmoid, tg.log1p, tg.expm1),
+        lambda x: tg.logaddexp(x, x[::-1]) + tg.logaddexp(0, x),
+        lambda x: tg.logsumexp(x, axis=-1),
+        lambda x: tg.einsum("bd,bn->bdn", x, x),
+        lambda x: tg.einsum("bi,ji->bj", x, x),
+    ],
+)
+def test_the_ops_of_modern_cells_never_leave_the_loop(f, dtype, monkeypatch):
+    monkeypatch.setattr(tasks.Planner, "_in_numpy", lambda self, entry: pytest.fail(repr(entry.op)))
+    x = np.linspace(0, 2, 12, dtype=dtype).reshape(3, 4)
+    both = tg.value_and_grad(lambda x: (f(x) ** 2).sum())
+    for actual, expected in zip(tg.jit(both, backend="numba")(x), both(x), strict=True):
+        assert actual.dtype == dtype
+        assert_allclose(actual, expected, rtol=100 * np.finfo(dtype).eps)
+
+
+@dtypes
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(tg.expm1, tg.log1p, tg.softplus, tg.log_sigmoid, lambda x: tg.log1p(-x)),
+        lambda x: tg.logaddexp(x[:, None], x),
+        lambda x: tg.logsumexp(tg.stack([x, x]), axis=0),
         *(tg.exp, tg.tanh, tg.sigmoid, tg.relu, tg.sign, tg.abs, tg.log, tg.sqrt, tg.max, tg.min),
         lambda x: tg.maximum(x[:, None], x),
         lambda x: tg.minimum(x[:, None], x),

@@ -7,6 +7,7 @@ import tinygrad_rnn as tg
 from tinygrad_rnn import nn
 from tinygrad_rnn.engine.ops.elementwise import identity
 from tinygrad_rnn.engine.ops.indexing import ARRAY, SparseGradient, fill, scatter
+from tinygrad_rnn.engine.ops.log_space import masked_softmax, masked_subtract
 from tinygrad_rnn.engine.primitive import Primitive
 from tinygrad_rnn.testing import GradientError, gradcheck
 from tinygrad_rnn.testing.catalogue import OPS
@@ -28,6 +29,15 @@ USES = {
     "power": [*broadcasting(np.power), lambda a, b: a**3],
     "maximum": broadcasting(tg.maximum),
     "minimum": broadcasting(tg.minimum),
+    "logaddexp": broadcasting(tg.logaddexp),
+    "expm1": [lambda a, b: tg.expm1(a)],
+    "log1p": [lambda a, b: tg.log1p(a)],
+    "softplus": [lambda a, b: tg.softplus(a)],
+    "log_sigmoid": [lambda a, b: tg.log_sigmoid(a)],
+    "logsumexp": [lambda a, b: tg.logsumexp(a, axis=0)],
+    "masked_subtract": broadcasting(masked_subtract),
+    "masked_softmax": [lambda a, b: masked_softmax(a, axis=0)],
+    "einsum": [lambda a, b: tg.einsum("ij,kj->ik", a, b)],
     "where": broadcasting(lambda a, b: tg.where(MASK, a, b)),
     "negative": [lambda a, b: -a],
     **{

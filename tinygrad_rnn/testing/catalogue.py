@@ -174,6 +174,23 @@ def _linear_maps() -> Cases:
     return st.one_of(cases)
 
 
+def _contractions() -> Cases:
+    signatures = {
+        "ij,jk->ik": "(i,j),(j,k)",
+        "bij,bkj->kbi": "(b,i,j),(b,k,j)",
+        "bd,bn->bdn": "(b,d),(b,n)",
+        "i,ij,j": "(i),(i,j),(j)",
+        "ij,k->j": "(i,j),(k)",  # Two axes are summed within one operand.
+        "iij,j->i": "(i,i,j),(j)",  # A repeated letter takes a diagonal.
+    }
+    cases = [
+        _with_signature(f"lambda *xs: tg.einsum({subscripts!r}, *xs)", signature)
+        for subscripts, signature in signatures.items()
+    ]
+    broadcast = "lambda a, b: tg.einsum('...i,...i->...', a, b)"
+    return st.one_of(*cases, _with_signature(broadcast, "(i),(i)", batch_dims=2))
+
+
 def _importing(module: str, op: str) -> str:
     return f"from tinygrad_rnn.engine.ops.{module} import {op}"
 
@@ -202,6 +219,17 @@ OPS: dict[str, Cases] = {
     "getitem": _indexed(),
     "scatter": _scattered(),
     "cross_entropy": _classified(),
+    **{op: _unary(f"tg.{op}") for op in ("expm1", "softplus", "log_sigmoid")},
+    "log1p": _unary("tg.log1p", (-0.99, 3.0)),
+    "logaddexp": _binary("tg.logaddexp(a, b)") | _unary("lambda x: tg.logaddexp(0, x)"),
+    "logsumexp": _reduction("logsumexp"),
+    "masked_subtract": _with_signature(
+        "masked_subtract", "(),()", batch_dims=3, setup=_importing("log_space", "masked_subtract")
+    ),
+    "masked_softmax": _unary(
+        "lambda x: masked_softmax(x, axis=-1)", setup=_importing("log_space", "masked_softmax")
+    ),
+    "einsum": _contractions(),
     "less": _as_condition("a < b"),
     "less_equal": _as_condition("a <= b"),
     "equal": _as_condition("tg.sign(a) == tg.sign(b)"),

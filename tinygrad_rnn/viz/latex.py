@@ -28,6 +28,7 @@ SYMBOLS = {
     "−": "-",
     "≤": r"\le ",
     "≠": r"\ne ",
+    "→": r"\to ",
     "‖": r"\Vert ",
     "…": r"\dots ",
     "²": "{}^{2}",
@@ -36,7 +37,7 @@ SYMBOLS = {
     ",": r",\allowbreak ",
     "+=": r"\mathrel{{+}{=}}",
 }
-SYMBOLS |= {sign: sign for sign in "+-=<>/()[]:."}
+SYMBOLS |= {sign: sign for sign in "+-=<>/()[]:;."}
 GREEK_LETTERS = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"  # Those for which LaTeX has a command.
 ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c\u0327", "`'^~\"vc", strict=True))
 

@@ -7,7 +7,7 @@ instruction.
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import factorial, log
+from math import factorial, log, sqrt
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,18 @@ class SimdVector(NDArrayOperatorsMixin):
         shifted = self.builder.shl(low_bits, ir.Constant(integers, [digits] * self.count))
         return SimdVector(self.builder, self.builder.bitcast(shifted, self.value.type))
 
+    def exponent(self) -> SimdVector:
+        """⌊log₂ x⌋ for a normal x above 0, read straight from the exponent's bits."""
+        digits, bias = (23, 127) if self.bits == 32 else (52, 1023)
+        integers = ir.VectorType(ir.IntType(self.bits), self.count)
+        bits = self.builder.bitcast(self.value, integers)
+        biased = self.builder.lshr(bits, ir.Constant(integers, [digits] * self.count))
+        # In the last bits of the float 2^digits, a whole number counts as itself.
+        large = self.builder.or_(biased, self.builder.bitcast(self.raw(2**digits), integers))
+        as_float = SimdVector(self.builder, self.builder.bitcast(large, self.value.type))
+        result: SimdVector = as_float - (2**digits + bias)
+        return result
+
     def halves(self) -> list[SimdVector]:
         picks = [
             ir.Constant(ir.VectorType(I32, self.count // 2), p.tolist())
@@ -120,6 +132,36 @@ def _exp(x: SimdVector) -> SimdVector:
     return result
 
 
+def _expm1(x: SimdVector) -> SimdVector:
+    """2ⁿ (eʳ − 1) + (2ⁿ − 1). It is computed halved, as 2ⁿ may not fit where the result does."""
+    limit = 89 if x.bits == 32 else 710  # Above it the result is ∞, and below −40 it is −1.
+    n, rest = _exp_in_parts(x.choose(x, ">", limit, limit, x.choose(x, "<", -40, -40, x)))
+    scale = (n - 1).power_of_two()
+    result = 2 * x.call("fmuladd", scale, rest, scale - 0.5)
+    return x.choose(abs(x), "<", 1e-20, x, result)  # Halving a tiny x could lose its last bit.
+
+
+def _log1p(x: SimdVector) -> SimdVector:
+    """n ln 2 + log m, where 1 + x = 2ⁿ m and √½ ≤ m < √2.
+
+    With s = (m − 1) / (m + 1), log m = 2 (s + s³/3 + s⁵/5 + ...), and |s| is below 0.18.
+    """
+    u = 1 + x
+    n = (u * sqrt(0.5)).exponent() + 1
+    m = u * (2 - n).power_of_two() * 0.25  # At the largest n, 2⁻ⁿ is not a normal float.
+    f = m - 1
+    s = f / (m + 1)
+    highest = 9 if x.bits == 32 else 21
+    series: Any = 2 / highest
+    for k in range(highest - 2, 1, -2):
+        series = x.call("fmuladd", series, s * s, 2 / k)
+    lost = (x - (u - 1)) / u  # What rounding 1 + x took from the logarithm.
+    log_m = f + (lost - s * (f - series * (s * s)))  # 2 s = f − s f, and f is exact.
+    result = x.call("fmuladd", n, log(2), log_m)
+    result = x.choose(x, ">", -1, result, x.choose(x, "==", -1, -np.inf, np.nan))
+    return x.choose(x, "==", np.inf, x, result)
+
+
 def _tanh(x: SimdVector) -> SimdVector:
     """t / (t + 2) with t = e²ˣ − 1, which keeps its digits near 0."""
     size = abs(x)
@@ -158,6 +200,8 @@ _UFUNCS: dict[Any, Callable[..., SimdVector]] = {
     np.cos: lambda v, x: v.one_by_one("cos", x),
     np.power: lambda v, a, b: v.one_by_one("pow", a, b),
     np.exp: lambda v, x: _in_halves(_exp, x),
+    np.expm1: lambda v, x: _in_halves(_expm1, x),
+    np.log1p: lambda v, x: _in_halves(_log1p, x),
     np.tanh: lambda v, x: _in_halves(_tanh, x),
     np.maximum: _extreme(">"),
     np.minimum: _extreme("<"),

@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from tinygrad_rnn.engine.graph import Value
-from tinygrad_rnn.engine.ops import elementwise, essentials, logic, products, reductions, shapes
+from tinygrad_rnn.engine.ops import (
+    contraction,
+    elementwise,
+    essentials,
+    log_space,
+    logic,
+    products,
+    reductions,
+    shapes,
+)
 
 Function = Callable[..., Value]
 
@@ -40,7 +49,16 @@ def _as_reshape(function: Function) -> Function:
 
 def _ops_with_numpys_names() -> dict[Function, Function]:
     found = {}
-    for module in (essentials, logic, elementwise, shapes, reductions, products):
+    for module in (
+        essentials,
+        logic,
+        elementwise,
+        shapes,
+        reductions,
+        products,
+        log_space,
+        contraction,
+    ):
         for name, op in vars(module).items():
             if name in np.__all__ and getattr(op, "__module__", None) == module.__name__:
                 found[getattr(np, name)] = op

@@ -171,6 +171,27 @@ def identity(x: Value) -> Value:
     return x[...]
 
 
+# The slope is eˣ. Written as y + 1, it would round to 0 long before eˣ does.
+@primitive(lambda g, y, x: g * exp(x), needs_floats=True)
+def expm1(x: Value) -> Value:
+    """eˣ − 1, which keeps its digits near 0.
+
+    >>> tg.expm1([1e-20])
+    array([1.e-20])
+    """
+    return np.expm1(x)
+
+
+@primitive(lambda g, y, x: g / (1 + x), needs_floats=True)
+def log1p(x: Value) -> Value:
+    """log(1 + x), which keeps its digits near 0.
+
+    >>> tg.log1p([1e-20])
+    array([1.e-20])
+    """
+    return np.log1p(x)
+
+
 def clip(x: Value, min: Value = None, max: Value = None) -> Value:
     """`x`, held between two bounds.
 

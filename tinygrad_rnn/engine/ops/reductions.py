@@ -13,7 +13,7 @@ from tinygrad_rnn.engine.primitive import primitive
 Axis: TypeAlias = int | tuple[int, ...] | None
 
 
-def _repeat(reduced: Value, x: Value, axis: Axis) -> Value:
+def unreduce(reduced: Value, x: Value, axis: Axis) -> Value:
     """Repeat a reduced value along the axes that it lost."""
     if axis is not None and x.ndim:  # NumPy lets a single number be reduced along axis 0.
         axes = normalize_axis_tuple(axis, x.ndim)
@@ -21,7 +21,7 @@ def _repeat(reduced: Value, x: Value, axis: Axis) -> Value:
     return broadcast_to(reduced, shape=x.shape)
 
 
-@primitive(lambda g, y, x, axis, keepdims: _repeat(g, x, axis))
+@primitive(lambda g, y, x, axis, keepdims: unreduce(g, x, axis))
 def sum(x: Value, *, axis: Axis = None, keepdims: bool = False) -> Value:
     """The sum along an axis, or of all the elements.
 
@@ -36,7 +36,7 @@ def _count(x: Value, y: Value) -> int:
     return int(np.size(x) // (np.size(y) or 1))
 
 
-@primitive(lambda g, y, x, axis, keepdims: _repeat(g / (_count(x, y) or 1), x, axis))
+@primitive(lambda g, y, x, axis, keepdims: unreduce(g / (_count(x, y) or 1), x, axis))
 def mean(x: Value, *, axis: Axis = None, keepdims: bool = False) -> Value:
     """The mean along an axis, or of all the elements.
 
@@ -49,9 +49,9 @@ def mean(x: Value, *, axis: Axis = None, keepdims: bool = False) -> Value:
 
 def _extreme_rule(g: Value, y: Value, x: Value, axis: Axis, keepdims: bool) -> Value:
     """The elements that became the result share g equally. The others get nothing."""
-    chosen = (x == _repeat(y, x, axis)) | np.isnan(x)  # A NaN is chosen, but equals nothing.
+    chosen = (x == unreduce(y, x, axis)) | np.isnan(x)  # A NaN is chosen, but equals nothing.
     count = astype(sum(chosen, axis=axis, keepdims=keepdims), dtype=g.dtype)
-    return where(chosen, _repeat(g / count, x, axis), 0)
+    return where(chosen, unreduce(g / count, x, axis), 0)
 
 
 @primitive(_extreme_rule)
