@@ -55,6 +55,14 @@ def test_a_stabiliser_gets_no_gradient_and_the_other_states_keep_theirs(seed, un
     assert "m" not in [finding.name for finding in tg.diagnose(loss)]
 
 
+def test_a_training_log_says_so_and_draws_no_map_of_it():
+    log = tg.TrainingLog()
+    log.add(1, stabilised_run(3)[0])
+    _, curves, *maps, _ = log.plot().axes
+    assert "m gets no gradient" in [text.get_text() for text in curves.get_legend().texts]
+    assert [axes.get_title("left").split()[3] for axes in maps] == ["h", "c", "n"]
+
+
 def test_every_view_shows_it_as_none():
     loss, _ = stabilised_run(3)
     assert "gets no gradient" in tg.draw(loss, detail="steps").source

@@ -1,6 +1,6 @@
 """The colours of pictures and plots. They stay apart for colour-blind readers."""
 
-STATE_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+STATE_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7F7F7F")
 GATE = "#FFF6CC"
 WEIGHT = "#ECE6F5"
 PANEL = "#F5F5F5"  # The background of one step.

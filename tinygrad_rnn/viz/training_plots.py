@@ -25,7 +25,9 @@ MAX_MARKED_ENTRIES = 20  # The curves of a longer log have no dot at each entry.
 
 def plot_training(log: TrainingLog, title: str) -> InlineFigure:
     """Panels with the update along their common axis: two of curves, and a map for each state."""
-    panel_count = 2 + len(log.states)
+    # The map of a state that gets no gradient would look like that of one that has vanished.
+    mapped = [name for name in log.states if _gets_gradient(log, name)] or log.states
+    panel_count = 2 + len(mapped)
     figure = InlineFigure(figsize=(9, 0.6 + 1.7 * panel_count), layout="constrained")
     loss_axes, signal_axes, *maps = figure.subplots(panel_count, sharex=True)
     if title:
@@ -39,7 +41,7 @@ def plot_training(log: TrainingLog, title: str) -> InlineFigure:
     loss_axes.grid(alpha=0.3)
     _far_signals(signal_axes, log, marker)
 
-    for axes, name in zip(maps, log.states, strict=True):
+    for axes, name in zip(maps, mapped, strict=True):
         _signal_map(axes, log.updates, log.signal(name))
         axes.set_title(f"The signal of {escaped(name)} at every step", loc="left")
     bar = figure.colorbar(
@@ -56,11 +58,16 @@ def plot_training(log: TrainingLog, title: str) -> InlineFigure:
     return figure
 
 
+def _gets_gradient(log: TrainingLog, name: str) -> bool:
+    return bool(log.signal(name).any())
+
+
 def _far_signals(axes: Axes, log: TrainingLog, marker: str) -> None:
-    lines = []
+    lines, labels = [], []
     for number, name in enumerate(log.states):
         powers = powers_of_ten(log.far_signal(name))
         lines += axes.plot(log.updates, powers, color=state_colour(number), marker=marker)
+        labels.append(name if _gets_gradient(log, name) else f"{name} gets no gradient")
     lines.append(axes.axhline(np.log10(VANISHED), color=GREY, linewidth=0.8, linestyle="--"))
     low, high = axes.get_ylim()
     axes.set_ylim(min(low, -2.5), max(high, 0.1))
@@ -68,7 +75,7 @@ def _far_signals(axes: Axes, log: TrainingLog, marker: str) -> None:
     axes.set_title("The signal that reaches the first step", loc="left")
     axes.set_ylabel("of the last step's")
     axes.grid(alpha=0.3)
-    axes.legend(lines, [*map(escaped, log.states), f"{VANISHED:.0%}"], ncols=4, fontsize="small")
+    axes.legend(lines, [*map(escaped, labels), f"{VANISHED:.0%}"], ncols=4, fontsize="small")
 
 
 def _signal_map(axes: Axes, updates: Array, signal: Array) -> None:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from tinygrad_rnn.engine.graph import Array
+from tinygrad_rnn.engine.ops.indexing import getitem
 from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.formulas import INFIX, format_array, formula
 from tinygrad_rnn.viz.gradients import norm
@@ -56,8 +57,7 @@ class ItemLabels:
         rows = [self._name_row(item, is_named)]
         if node in self._scene.run.cuts:
             rows.append(text(SCISSORS, 24))
-        is_plain_input = is_named and not self._every_op and item not in self.with_inputs
-        if node.op and item.kind is Kind.BOX and not is_plain_input:
+        if node.op and item.kind is Kind.BOX and not (is_named and self._is_plain_input(item)):
             width = SHORT_LINE if item.state and not item.weighted else LINE
             rows += self._formula(item, node, width)
         if has_bar(item):
@@ -68,6 +68,13 @@ class ItemLabels:
         if item.gradient is not None and (self._every_op or not is_seed):
             rows.append(self._gradient_row(item.gradient, is_output))
         return lines(rows)
+
+    def _is_plain_input(self, item: Item) -> bool:
+        """Whether it only brings data in, as `x = inputs[t]` does, so that its name says it all."""
+        if self._every_op or item in self.with_inputs:
+            return False
+        is_made_of_weights = item.weighted and item.tensor.op is not getitem
+        return not is_made_of_weights
 
     def junction(self, item: Item) -> Attributes:
         """A circle with the op's sign, and below it any operand that changed on its way in."""
