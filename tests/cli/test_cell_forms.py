@@ -57,6 +57,12 @@ class WithMatrix(Pair):
         h = self.step(x, state[0])
         return h, state[1] + h[..., None] * h[..., None, :]
 
+class WithClock(Pair):
+    def initial_state(self, batch_shape=()):
+        return tg.Tensor(np.zeros((*batch_shape, self.hidden_size))), tg.Tensor(0.0)
+    def forward(self, x, state):
+        return self.step(x, state[0]), state[1] + 1
+
 class OnlyMatrix(Plain):
     def initial_state(self, batch_shape=()):
         return tg.Tensor(np.zeros((*batch_shape, 2, self.hidden_size // 2)))
@@ -88,7 +94,7 @@ class Broken(Plain):
         return h + self.V
 """
 FORMS = ["Pair", "SelfStarted", "Named", "Listed", "WithMatrix", "OnlyMatrix"]
-FORMS += ["Unbatched", "WrongOnABatch", "OnlyBatched"]
+FORMS += ["Unbatched", "WrongOnABatch", "OnlyBatched", "WithClock"]
 TRAINING = "--updates 3 --starts 1 --workers 1 --json"
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from tinygrad_rnn.cli import options, report
+from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.lessons import plots, published
 from tinygrad_rnn.lessons.decay import Decay, decay
 
@@ -48,11 +49,19 @@ def command(
 
 
 def _row(result: Decay) -> list[str]:
-    others = list(result.curves.items())[1:]
+    others = [(name, curves) for name, curves in result.curves.items() if name != result.state]
+    signal = f"{result.signal:.1e}"
+    if result.state != "h":
+        signal += f" at {result.state}"
     return [
         result.variant,
-        f"{result.signal:.1e}",
+        signal,
         report.span(result.signals, ".1e"),
         report.optional(result.published, ".1e"),
-        ", ".join(f"{name} {curves[:, 0].mean():.1e}" for name, curves in others),
+        ", ".join(_first_signal(name, curves) for name, curves in others),
     ]
+
+
+def _first_signal(name: str, curves: Array) -> str:
+    signal = curves[:, 0].mean()
+    return f"{name} {signal:.1e}" if signal else f"{name} 0"

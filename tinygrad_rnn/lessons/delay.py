@@ -8,11 +8,9 @@ from dataclasses import dataclass, replace
 from itertools import product
 from statistics import mean
 
-import numpy as np
-
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.lessons import published
-from tinygrad_rnn.lessons.decay import output_curve, signal_curves
+from tinygrad_rnn.lessons.decay import carrying_parts, curves_by_part, signal_curves
 from tinygrad_rnn.lessons.limits import MAX_STEPS, check_range
 from tinygrad_rnn.lessons.starts import Progress, generators, run_starts, silent
 from tinygrad_rnn.lessons.tasks import DelayedBit
@@ -70,4 +68,5 @@ def signal(variant: str = "rnn", *, steps: int = STEPS, hidden: int = 16, seed: 
     task = DelayedBit(steps, 0)
     rngs = generators(seed, SIGNAL_NETWORKS)
     runs = [signal_curves(variant, task, hidden, SIGNAL_SEQUENCES, rng) for rng in rngs]
-    return np.array([output_curve(run)[::-1] for run in runs])
+    curves = curves_by_part(runs)
+    return curves[carrying_parts(curves)[0]][:, ::-1]

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from tinygrad_rnn.lessons import published
 from tinygrad_rnn.lessons.limits import MAX_STEPS, check_range
 from tinygrad_rnn.lessons.spread import wilson_interval
-from tinygrad_rnn.lessons.starts import Progress, run_starts, silent
+from tinygrad_rnn.lessons.starts import Progress, generators, run_starts, silent
 from tinygrad_rnn.lessons.tasks import FirstSymbol
 from tinygrad_rnn.lessons.training import Recipe
-from tinygrad_rnn.lessons.trials import Trial, accuracies
+from tinygrad_rnn.lessons.trials import Trial, accuracies, new_networks
 from tinygrad_rnn.lessons.variants import VARIANTS, check_variants, label
 
 RECIPE = Recipe(updates=3000, lr=0.1)
@@ -45,6 +45,9 @@ def memory(
     """Train each variant on each gap, `starts` times over, and count the starts that learn."""
     check_variants(variants)
     trials = [memory_trial(variant, gap, recipe, init) for variant in variants for gap in gaps]
+    if init == "chrono":  # A cell that has no such gates is refused before the others train.
+        for trial in trials:
+            next(new_networks(trial, generators(seed, 1)))
     scores = run_starts(accuracies, trials, starts, seed, executor, progress)
     figures = published.MEMORY if (recipe, init) == (RECIPE, "glorot") else {}
     results = []

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.lessons import published
-from tinygrad_rnn.lessons.decay import Decay
+from tinygrad_rnn.lessons.decay import Decay, carrying_parts
 from tinygrad_rnn.lessons.delay import Delay
 from tinygrad_rnn.lessons.forecast import Forecast
 from tinygrad_rnn.lessons.memory import Memory
@@ -21,6 +21,7 @@ from tinygrad_rnn.viz.style import STATE_COLOURS, state_colour
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
     from matplotlib.typing import HashableList
 
     from tinygrad_rnn.viz.figures import InlineFigure
@@ -31,6 +32,7 @@ PUBLISHED_MARK: dict[str, Any] = {
     "markerfacecolor": "white",
     "markeredgewidth": 1.5,
 }
+MAX_LEVEL_LABELS = 15  # Over more bars than this, level labels such as 20/20 would overlap.
 
 
 def _figure(
@@ -55,29 +57,36 @@ def _figure(
 
 def _band(
     ax: Axes, x: ArrayLike, middle: Array, runs: Array, i: int, name: str, marker: str = ""
-) -> None:
+) -> Line2D:
     """A line in the i-th colour, and around it the range of the runs."""
-    ax.plot(x, middle, color=state_colour(i), label=escaped(name), marker=marker)
+    (line,) = ax.plot(x, middle, color=state_colour(i), label=escaped(name), marker=marker)
+    if i >= len(STATE_COLOURS):  # The colours have begun to repeat.
+        line.set_linestyle("--")
     ax.fill_between(
         x, np.min(runs, 0), np.max(runs, 0), color=state_colour(i), alpha=0.15, linewidth=0
     )
+    return line
 
 
 def plot_decay(results: Sequence[Decay]) -> InlineFigure:
-    """A panel for each part of the state, on one logarithmic scale."""
-    names = list(dict.fromkeys(name for result in results for name in result.curves))
+    """A panel for each part of the state that carries a gradient, on one logarithmic scale."""
+    names = list(dict.fromkeys(name for r in results for name in carrying_parts(r.curves)))
     title = "The gradient that reaches each step: the mean, and the range over networks"
     figure, axes = _figure([[*names]], title, any(r.published for r in results), sharey=True)
-    for ax, name in zip(axes, names, strict=True):
-        for i, result in enumerate(results):
-            if name in result.curves:
-                runs = result.curves[name]
-                _band(ax, np.arange(runs.shape[1]) + 1, runs.mean(0), runs, i, result.variant)
-            if result.published and ax is axes[0]:
-                ax.plot(1, result.published, color=state_colour(i), **PUBLISHED_MARK)
-        ax.set(yscale="log", xlabel="step t (the loss is at the last)")
-        ax.set_title(escaped(f"‖∂E/∂{name}‖ at step t, over the last step's"))
-        ax.legend(loc="lower right")
+    panels = dict(zip(names, axes, strict=True))
+    legend_lines = []
+    for i, result in enumerate(results):
+        for name in carrying_parts(result.curves):
+            runs = result.curves[name]
+            steps = np.arange(runs.shape[1]) + 1
+            line = _band(panels[name], steps, runs.mean(0), runs, i, result.variant)
+        legend_lines.append(line)
+        if result.published:
+            panels[result.state].plot(1, result.published, color=state_colour(i), **PUBLISHED_MARK)
+    for name, ax in panels.items():
+        ax.set(yscale="log", xlabel="step t", title=escaped(f"‖∂E/∂{name}‖"))
+    axes[0].set(xlabel="step t (the loss is at the last)", ylabel="at step t, over the last step's")
+    figure.legend(handles=legend_lines, loc="outside right center")
     return figure
 
 
@@ -88,13 +97,17 @@ def plot_memory(results: Sequence[Memory]) -> InlineFigure:
     title = "Starts that learned to remember the first symbol, with 95% confidence intervals"
     figure, (ax,) = _figure([["bars"]], title, any(r.published is not None for r in results))
     width = 0.8 / len(variants)
+    is_crowded = len(results) > MAX_LEVEL_LABELS
     for result in results:
         i, share = variants.index(result.variant), result.learned / result.starts
         x = gaps.index(result.gap) + (i + 0.5) * width - 0.4
         name = escaped(result.variant) if result.gap == gaps[0] else None
         ax.bar(x, share, 0.9 * width, color=state_colour(i), label=name)
         ax.plot([x, x], result.interval, color="0.2", marker="_", linewidth=1)
-        ax.text(x, 1.04, f"{result.learned}/{result.starts}", ha="center", color=state_colour(i))
+        count = f"{result.learned}/{result.starts}"
+        ax.text(
+            x, 1.04, count, ha="center", color=state_colour(i), rotation=90 if is_crowded else 0
+        )
         if result.published is not None:
             ax.plot(
                 x + width / 4,
@@ -103,7 +116,7 @@ def plot_memory(results: Sequence[Memory]) -> InlineFigure:
                 **PUBLISHED_MARK,
             )
     ax.set_xticks(range(len(gaps)), [f"gap {gap}" for gap in gaps])
-    ax.set_ylim(-0.04, 1.1)
+    ax.set_ylim(-0.04, 1.18 if is_crowded else 1.1)
     ax.yaxis.set_major_formatter("{x:.0%}")
     ax.grid(False, axis="x")
     figure.legend(loc="outside right center")
