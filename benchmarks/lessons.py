@@ -25,6 +25,10 @@ from tinygrad_rnn.lessons.forecast import ARTICLE, forecast
 from tinygrad_rnn.lessons.networks import Classifier
 from tinygrad_rnn.lessons.tasks import DelayedBit, FirstSymbol, weekly_series
 from tinygrad_rnn.lessons.training import trainers
+from tinygrad_rnn.lessons.variants import VARIANTS
+
+MODERN_FILE = Path(__file__).resolve().parents[1] / "examples" / "modern_cells.py"
+MODERN = [f"{MODERN_FILE}:{name}" for name in ("SLSTM", "MinGRU", "SelectiveSSM")]
 
 
 def timed(*arguments):
@@ -43,9 +47,9 @@ def speed(*lines):
 
 def spreads():
     print("decay, seeds 0 to 39: median, 5th and 95th percentile")
-    for runs in zip(*(decay(seed=seed) for seed in range(40)), strict=True):
+    for runs in zip(*(decay([*VARIANTS, *MODERN], seed=seed) for seed in range(40)), strict=True):
         figures = np.percentile([run.signal for run in runs], [50, 5, 95])
-        print(f"{runs[0].variant:10}", *(f"{figure:.1e}" for figure in figures))
+        print(f"{runs[0].variant:12}", *(f"{figure:.1e}" for figure in figures))
     print("forecast, seeds 0 to 19, a new series and one start each: median, least and most")
     runs = [forecast(weekly_series(i), method=ARTICLE, starts=1, seed=i).rmse for i in range(20)]
     for key in runs[0]:

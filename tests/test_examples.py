@@ -78,6 +78,12 @@ def test_your_own_cell(example):
     assert "step 20" in text_of_picture("your_own_cell.svg")
 
 
+def test_modern_cells(example):
+    assert example.printed.count("agree with finite differences") == 3
+    slstm, min_gru, ssm = map(float, re.findall(r"Along h, (\S+)", example.printed))
+    assert 0 < min_gru < slstm < 0.1 < ssm < 1
+
+
 def test_custom_op(example):
     _, in_a_cell, alone, mended = re.split(r"^\d\. .*$", example.printed, flags=re.MULTILINE)
     for report in (in_a_cell, alone):
