@@ -91,6 +91,45 @@ def test_a_state_dict_rewinds_an_optimiser():
     assert_array_equal(p.data, first)
 
 
+def adamw_run(dtype=np.float64):
+    layer = nn.Linear(2, 2, rng=0, dtype=dtype)
+    optimizer = optim.AdamW(layer.parameters(), 0.1, weight_decay=0.5)
+
+    def update():
+        optimizer.zero_grad()
+        (layer(np.ones(2, dtype)) ** 2).sum().backward()
+        optimizer.step()
+
+    return layer, optimizer, update
+
+
+@pytest.mark.parametrize("backend", ["numpy", "auto"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_adamw_under_jit_decays_at_the_scheduled_rate(backend, dtype):
+    weights = []
+    for wrap in (lambda f: f, lambda f: tg.jit(f, backend=backend)):
+        layer, optimizer, update = adamw_run(dtype)
+        update = wrap(update)
+        for _ in range(5):
+            update()
+            optimizer.lr *= 0.5
+        weights.append(layer.weight.data)
+    assert_allclose(*weights, atol=10 * np.finfo(dtype).eps, strict=True)
+
+
+def test_adamw_resumes_from_a_file_and_is_not_taken_for_adam(tmp_path):
+    (layer, optimizer, update), (again, resumed, update_again) = adamw_run(), adamw_run()
+    update()
+    nn.save(layer, tmp_path / "run.safetensors", optimizer)
+    nn.load(again, tmp_path / "run.safetensors", resumed)
+    update()
+    update_again()
+    assert_array_equal(again.weight.data, layer.weight.data)
+    adam = optim.Adam(again.parameters(), weight_decay=0.5)
+    with pytest.raises(ValueError, match="its optimiser is AdamW"):
+        nn.load(again, tmp_path / "run.safetensors", adam)
+
+
 P = [tg.Parameter(1.0)]
 
 

@@ -17,7 +17,7 @@ from tinygrad_rnn.engine.tensor import Parameter, Tensor
 from tinygrad_rnn.replacements import ReplacementWatch
 from tinygrad_rnn.state_dicts import assign_all, copy_all
 
-__all__ = ["SGD", "Adam", "Optimizer", "clip_grad_norm"]
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "clip_grad_norm"]
 
 _FLOAT64 = np.finfo(np.float64)
 
@@ -231,6 +231,40 @@ class Adam(Optimizer):
 
     def settings(self) -> dict[str, Any]:
         return {"betas": self.betas, "eps": self.eps, **super().settings()}
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the weights directly: p ← (1 − lr · weight_decay) p.
+
+    Adam adds the decay to the gradient, and so divides it by the root of `v` with the rest.
+
+    >>> w = tg.Parameter(1.0)
+    >>> w.grad = 0.0
+    >>> optim.AdamW([w], lr=0.1, weight_decay=0.5).step()
+    >>> w.item()
+    0.95
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 0.001,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay)
+
+    def step(self) -> None:
+        self._replacements.check()
+        kept = self._in_each_dtype(1 - self._lr.data * self.weight_decay)
+        for p in self.params:
+            if p.grad is not None:
+                p.data = kept[p.dtype] * p.data
+        super().step()
+
+    def _gradient(self, p: Tensor) -> Value:
+        return p.grad
 
 
 def clip_grad_norm(params: Iterable[Tensor], max_norm: Value) -> Value:

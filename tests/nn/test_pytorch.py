@@ -86,6 +86,8 @@ def test_outputs_states_and_gradients_agree(torch, kind, options, sizes, steps, 
         ("SGD", {"lr": 0.1}),
         ("SGD", {"lr": 0.05, "momentum": 0.9, "weight_decay": 0.01}),
         ("Adam", {"lr": 0.1}),
+        ("AdamW", {}),
+        ("AdamW", {"lr": 0.02, "betas": (0.8, 0.9), "eps": 1e-3, "weight_decay": 0.5}),
         ("Adam", {"lr": 0.02, "betas": (0.8, 0.9), "eps": 1e-3, "weight_decay": 0.1}),
     ],
 )
