@@ -112,3 +112,38 @@ def test_bad_calls():
         tg.jvp(tg.tanh, np.ones(2), np.ones(2))
     with pytest.raises(ValueError, match="shape"):
         tg.jvp(tg.tanh, (np.ones(2),), (np.ones(3),))
+
+
+def cubes_with_aux(x):
+    return tg.sum(x**3), {"half": x / 2, "note": "text", "counts": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("transformed", "expected"),
+    [
+        (tg.grad(cubes_with_aux, has_aux=True), [3, 12]),
+        (tg.jacobian(cubes_with_aux, has_aux=True), [3, 12]),
+        (tg.hessian(cubes_with_aux, has_aux=True), [[6, 0], [0, 12]]),
+        (lambda x: tg.value_and_grad(cubes_with_aux, has_aux=True)(x)[0], 9),
+        (lambda x: tg.vjp(cubes_with_aux, x, has_aux=True)[::2], 9),
+        (lambda x: tg.jvp(cubes_with_aux, (x,), (np.ones(2),), has_aux=True)[1:], 15),
+    ],
+)
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: tg.jit(f, backend="numpy")])
+def test_an_auxiliary_result_is_passed_on(transformed, expected, wrap):
+    result, aux = wrap(transformed)(np.array([1.0, 2.0]))
+    assert result.tolist() == expected
+    assert type(aux["half"]) is np.ndarray
+    assert (aux["half"].tolist(), aux["note"], aux["counts"]) == ([0.5, 1], "text", [1, 2])
+
+
+def test_an_outer_transform_differentiates_an_auxiliary_result():
+    inner = tg.grad(lambda x: (x * x, x**3), has_aux=True)
+    assert tg.grad(lambda x: inner(x)[1])(2.0) == 12
+
+
+def test_has_aux_and_the_functions_result_must_agree():
+    with pytest.raises(TypeError, match="must return a pair"):
+        tg.grad(lambda x: x, has_aux=True)(np.ones(2))
+    with pytest.raises(TypeError, match="has_aux=True"):
+        tg.grad(lambda x: (x.sum(), x))(np.ones(2))
