@@ -39,8 +39,20 @@ SLOW_FILES = {
     "testing/test_mutants.py",
 }
 
+# Three tests run once for each op in the catalogue. For these ops, they count as slow.
+TESTS_OF_EVERY_OP = {"test_op", "test_every_op", "test_every_op_gives_the_tangent_of_jvp"}
+# fmt: off
+SLOW_OPS = {
+    "expm1", "log1p", "softplus", "log_sigmoid", "logaddexp", "logsumexp", "masked_subtract",
+    "masked_softmax", "einsum", "cumsum", "deviation", "var", "std", "norm", "flip", "roll", "tile",
+    "repeat", "take_along_axis", "pad", "hstack", "vstack", "row_cross_entropy", "masked_divide",
+}
+# fmt: on
+
 
 def pytest_itemcollected(item):
+    if item.originalname in TESTS_OF_EVERY_OP and SLOW_OPS & set(item.callspec.params.values()):
+        item.add_marker("slow")
     file = item.path.relative_to(Path(__file__).parent).as_posix()
     if file in SLOW_FILES or {"browser", "firefox"} & set(item.fixturenames):
         item.add_marker("slow")

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tinygrad_rnn import linalg
 from tinygrad_rnn.engine.modes import no_grad, step
 from tinygrad_rnn.engine.ops.contraction import einsum
 from tinygrad_rnn.engine.ops.elementwise import (
@@ -22,19 +23,22 @@ from tinygrad_rnn.engine.ops.elementwise import (
 )
 from tinygrad_rnn.engine.ops.essentials import (
     concat,
-    cross_entropy,
     hadamard,
     matmul,
     sigmoid,
     softmax,
     tanh,
 )
+from tinygrad_rnn.engine.ops.joining import hstack, pad, vstack
 from tinygrad_rnn.engine.ops.log_space import log_sigmoid, logaddexp, logsumexp, softplus
 from tinygrad_rnn.engine.ops.logic import argmax, random_like, sign
 from tinygrad_rnn.engine.ops.losses import mse_loss
 from tinygrad_rnn.engine.ops.products import linear, outer
+from tinygrad_rnn.engine.ops.rearranging import flip, repeat, roll, take_along_axis, tile
 from tinygrad_rnn.engine.ops.reductions import log_softmax, max, mean, min, sum
+from tinygrad_rnn.engine.ops.row_losses import cross_entropy
 from tinygrad_rnn.engine.ops.shapes import broadcast_to, reshape, split, stack, transpose
+from tinygrad_rnn.engine.ops.statistics import cumsum, std, var
 from tinygrad_rnn.engine.primitive import primitive
 from tinygrad_rnn.engine.tensor import Parameter, Tensor
 from tinygrad_rnn.engine.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
@@ -55,6 +59,8 @@ __all__ = [
     "log_softmax", "max", "mean", "min", "softmax", "sum",
     "broadcast_to", "concat", "reshape", "split", "stack", "transpose", "cross_entropy", "mse_loss",
     "expm1", "log1p", "softplus", "log_sigmoid", "logaddexp", "logsumexp", "einsum",
+    "cumsum", "var", "std", "linalg", "take_along_axis", "flip", "roll", "tile", "repeat",
+    "pad", "hstack", "vstack",
     "grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp",
     "nn", "optim", "testing", "jit", "source", "diagnose", "draw", "explain", "explore", "timeline",
     "TrainingLog",

@@ -23,6 +23,7 @@ INFIX = {
     "masked_subtract": ("−", SUM),
     "hadamard": ("⊙", PRODUCT),
     "divide": ("/", PRODUCT),
+    "masked_divide": ("/", PRODUCT),
     "less": ("<", COMPARISON),
     "less_equal": ("≤", COMPARISON),
     "equal": ("=", COMPARISON),
@@ -33,6 +34,15 @@ INFIX = {
 FUNCTIONS = {"sigmoid": "σ"}
 SHOWN_SETTINGS = {
     **dict.fromkeys(["sum", "mean", "max", "min", "logsumexp"], ("axis",)),
+    **dict.fromkeys(
+        ["masked_softmax", "deviation", "cumsum", "flip", "take_along_axis"], ("axis",)
+    ),
+    **dict.fromkeys(["var", "std"], ("axis", "ddof")),
+    "norm": ("ord", "axis"),
+    "roll": ("shift", "axis"),
+    "tile": ("reps",),
+    "repeat": ("repeats", "axis"),
+    "pad": ("pad_width", "mode", "constant_values"),
 }
 ASCII_SPELLINGS = {
     "∂": "d",
@@ -64,6 +74,7 @@ SUBSCRIPTED = re.compile(
     r"(?<!\w)(?P<letter>(?!d)[^\W\d_])_(?P<subscript>[A-Za-z0-9]{1,3})(?![A-Za-z0-9_])"
 )
 MAX_OPERANDS = 6  # An op with more inputs shows only its first and its last.
+MAX_SETTING_LENGTH = 32  # In characters.
 MAX_CONSTANT_SIZE = 4  # A larger constant with no name shows only its shape.
 
 
@@ -163,7 +174,8 @@ def _settings(node: Tensor) -> list[str]:
     for name in SHOWN_SETTINGS.get(node.op.name, ()):
         setting = node.options.get(name)
         if setting is not None and repr(setting) != repr(node.op.signature.defaults.get(name)):
-            shown.append(f"{name}={printable(setting)}")
+            text = printable(setting)
+            shown.append(f"{name}={text if len(text) <= MAX_SETTING_LENGTH else '…'}")
     return shown
 
 

@@ -396,7 +396,7 @@ def test_it_nests_in_transforms_and_in_itself(jit):
 def test_a_users_op_in_plain_numpy_is_one_opaque_call(jit):
     @tg.primitive(lambda g, y, x: np.cumsum(g[::-1])[::-1])
     def running_sum(x):
-        return np.cumsum(x)
+        return np.add.accumulate(x)
 
     f = jit(tg.value_and_grad(lambda x: (running_sum(x) ** 2).sum()))
     f(ONE)

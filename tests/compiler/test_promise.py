@@ -308,12 +308,12 @@ def test_a_number_that_steers_python_unseen(jit, factor):
         (lambda x: x * (2 if x.sum() in {1.0} else 1), "set or a dict"),
         (lambda x: x * (2 if isinstance(x, tg.Tensor) else 1), "computes something else"),
         (lambda x: f"class {x.argmax()}", "cannot become text"),
-        (lambda x: x / x.std(), r"no op for `\.std`"),
+        (lambda x: x / x.prod(), r"no op for `\.prod`"),
         (lambda x: x % 2, "no op for the operator %"),
         (lambda x: np.stack([x, x])[x.argmax()].__imul__(2), "computed index"),
         (lambda x: ThreadPoolExecutor(1).submit(tg.exp, x).result(), "another thread"),
         (lambda x: skipping_errors(lambda: x.sum().item()), "cannot go to Python"),
-        (lambda x: skipping_errors(lambda: np.cumsum(x)), "no matching op"),
+        (lambda x: skipping_errors(lambda: np.cumprod(x)), "no matching op"),
     ],
 )
 def test_what_a_stand_in_cannot_do_is_refused(jit, f, message):

@@ -192,9 +192,9 @@ def test_numpy_functions_stay_on_the_graph(f):
 @pytest.mark.parametrize(
     ("f", "message"),
     [
-        (np.cumsum, "cumsum has no matching op"),
+        (np.cumprod, "cumprod has no matching op"),
         (np.arctan, "arctan has no matching op"),
-        (np.linalg.norm, "linalg.norm has no matching op"),
+        (np.linalg.inv, "linalg.inv has no matching op"),
         (np.add.reduce, "add.reduce has no matching op"),
         (lambda x: np.ones(2).__iadd__(x), r"a = a \+ t"),
         (np.asarray, "would cut the graph"),

@@ -8,6 +8,7 @@ from tinygrad_rnn import nn
 from tinygrad_rnn.engine.ops.elementwise import identity
 from tinygrad_rnn.engine.ops.indexing import ARRAY, SparseGradient, fill, scatter
 from tinygrad_rnn.engine.ops.log_space import masked_softmax, masked_subtract
+from tinygrad_rnn.engine.ops.statistics import deviation, masked_divide
 from tinygrad_rnn.engine.primitive import Primitive
 from tinygrad_rnn.testing import GradientError, gradcheck
 from tinygrad_rnn.testing.catalogue import OPS
@@ -38,6 +39,21 @@ USES = {
     "masked_subtract": broadcasting(masked_subtract),
     "masked_softmax": [lambda a, b: masked_softmax(a, axis=0)],
     "einsum": [lambda a, b: tg.einsum("ij,kj->ik", a, b)],
+    **{
+        name: [lambda a, b, name=name: getattr(tg, name)(a, axis=1)]
+        for name in ("cumsum", "var", "std", "flip")
+    },
+    "masked_divide": broadcasting(masked_divide),
+    "deviation": [lambda a, b: deviation(a, axis=1)],
+    "norm": [lambda a, b, p=p: tg.linalg.norm(a, p, axis=1) for p in (2, 1, 3, np.inf)],
+    "roll": [lambda a, b: tg.roll(a, 1, axis=1)],
+    "tile": [lambda a, b: tg.tile(a, (2, 1))],
+    "repeat": [lambda a, b: tg.repeat(a, 2, axis=1), lambda a, b: tg.repeat(a, [2, 0, 1], axis=1)],
+    "pad": [lambda a, b: tg.pad(a, (1, 2)), lambda a, b: tg.pad(a, 1, mode="reflect")],
+    "take_along_axis": [lambda a, b: tg.take_along_axis(a, REPEATS[None], axis=1)],
+    "hstack": [lambda a, b: tg.hstack([a, b])],
+    "vstack": [lambda a, b: tg.vstack([a, b[0]])],
+    "row_cross_entropy": [lambda a, b: tg.cross_entropy(a, REPEATS, reduction="none")],
     "where": broadcasting(lambda a, b: tg.where(MASK, a, b)),
     "negative": [lambda a, b: -a],
     **{

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tinygrad_rnn.engine.ops.joining import PAD_MODES
 from tinygrad_rnn.testing.cases import Case, literal
 from tinygrad_rnn.testing.extra import hnp, st
 from tinygrad_rnn.testing.networks import BUILT_IN, unrolled
@@ -17,6 +19,9 @@ Cases: TypeAlias = "st.SearchStrategy[Case]"
 POSITIVE = (0.01, 3.0)
 # The shortest axis that a case may have. Were it always 0, most cases would be empty.
 MIN_SIDE = st.sampled_from([1, 2, 2, 1, 0])
+COUNT = st.sampled_from([2, 1, 3, 0])  # How many copies, or how wide a border.
+# An empty axis has no largest element and no variance.
+NEED_AN_ELEMENT = ("max", "min", "var", "std")
 
 
 def _shapes(min_dims: int = 0) -> st.SearchStrategy[Shape]:
@@ -60,7 +65,7 @@ def _reduction(draw: st.DrawFn, op: str, *, has_keepdims: bool = True) -> Case:
     shape = draw(_shapes())
     one_axis = _axis(max(len(shape), 1))  # A single number may be reduced along axis 0.
     axis = draw(one_axis | st.none() | hnp.valid_tuple_axes(len(shape)))
-    if op in ("max", "min") and shape:  # An empty axis has no largest element, so it gets one.
+    if op in NEED_AN_ELEMENT and shape:
         sides = list(shape)
         reduced = range(len(shape)) if axis is None else np.ravel(axis)
         for each in reduced:
@@ -135,7 +140,7 @@ def _scattered(draw: st.DrawFn) -> Case:
 
 
 @st.composite
-def _classified(draw: st.DrawFn) -> Case:
+def _classified(draw: st.DrawFn, reduction: str) -> Case:
     rows = draw(_shapes())[:2]
     classes = draw(st.integers(1, 3))
     ignored = draw(st.sampled_from([None, -100, 0]))
@@ -144,8 +149,8 @@ def _classified(draw: st.DrawFn) -> Case:
         labels.append(ignored)
     scores = draw(tensors((*rows, classes)))
     targets = draw(hnp.arrays(int, rows, elements=st.sampled_from(labels)))
-    expression = f"lambda x, targets: tg.cross_entropy(x, targets, ignore_index={ignored})"
-    return Case(expression, [scores, targets])
+    options = f"ignore_index={ignored}, reduction={reduction!r}"
+    return Case(f"lambda x, targets: tg.cross_entropy(x, targets, {options})", [scores, targets])
 
 
 def _powers() -> Cases:
@@ -191,6 +196,65 @@ def _contractions() -> Cases:
     return st.one_of(*cases, _with_signature(broadcast, "(i),(i)", batch_dims=2))
 
 
+@st.composite
+def _along_an_axis(draw: st.DrawFn, op: str) -> Case:
+    """NumPy's functions that take one axis, or else work on all the elements."""
+    shape = draw(_shapes(min_dims=1))
+    axis = draw(_axis(len(shape)) | st.none())
+    length = prod(shape) if axis is None else shape[axis]
+    arguments = ["x"]
+    if op == "roll":
+        arguments.append(str(draw(st.integers(-4, 4))))
+    elif op == "repeat":
+        one_for_each = st.lists(COUNT, min_size=length, max_size=length)
+        arguments.append(str(draw(COUNT | one_for_each)))
+    return Case(f"lambda x: tg.{op}({', '.join(arguments)}, axis={axis})", [draw(tensors(shape))])
+
+
+@st.composite
+def _taken(draw: st.DrawFn) -> Case:
+    shape = draw(shapes(1))
+    axis = draw(_axis(len(shape)))
+    sides = [draw(st.sampled_from([n, 1])) for n in shape]  # The indices may be broadcast.
+    sides[axis] = draw(COUNT)
+    indices = draw(hnp.arrays(int, tuple(sides), elements=_axis(shape[axis])))
+    expression = f"lambda x, indices: tg.take_along_axis(x, indices, axis={axis})"
+    return Case(expression, [draw(tensors(shape)), indices])
+
+
+@st.composite
+def _tiled(draw: st.DrawFn) -> Case:
+    reps = draw(COUNT | st.lists(COUNT, max_size=2))
+    return draw(_unary(f"lambda x: tg.tile(x, {reps})"))
+
+
+@st.composite
+def _padded(draw: st.DrawFn) -> Case:
+    mode = draw(st.sampled_from(PAD_MODES))
+    shape = draw(_shapes(min_dims=1) if mode == "constant" else shapes(1, 2))
+    pair = st.tuples(COUNT, COUNT)
+    widths = draw(COUNT | pair | st.tuples(*[pair] * len(shape)))
+    option = "constant_values=(1, -2)" if mode == "constant" else f"mode={mode!r}"
+    return Case(f"lambda x: tg.pad(x, {widths}, {option})", [draw(tensors(shape))])
+
+
+def _stacked(op: str, signatures: list[str]) -> Cases:
+    return st.one_of([_with_signature(f"lambda *xs: tg.{op}(xs)", each) for each in signatures])
+
+
+def _spreads(op: str) -> Cases:
+    unbiased = _with_signature(f"lambda x: tg.{op}(x, axis=-1, ddof=1)", "(m,3)")
+    return _reduction(op) | unbiased
+
+
+def _norms() -> Cases:
+    orders = st.sampled_from(["1", "3", "np.inf", "-np.inf"])
+    of_rows = orders.flatmap(
+        lambda order: _with_signature(f"lambda x: tg.linalg.norm(x, {order}, axis=1)", "(m,3)")
+    )
+    return _reduction("linalg.norm") | of_rows
+
+
 def _importing(module: str, op: str) -> str:
     return f"from tinygrad_rnn.engine.ops.{module} import {op}"
 
@@ -218,7 +282,8 @@ OPS: dict[str, Cases] = {
     **{op: _joined(op) for op in ("concat", "stack")},
     "getitem": _indexed(),
     "scatter": _scattered(),
-    "cross_entropy": _classified(),
+    "cross_entropy": _classified("mean"),
+    "row_cross_entropy": _classified("none") | _classified("sum"),
     **{op: _unary(f"tg.{op}") for op in ("expm1", "softplus", "log_sigmoid")},
     "log1p": _unary("tg.log1p", (-0.99, 3.0)),
     "logaddexp": _binary("tg.logaddexp(a, b)") | _unary("lambda x: tg.logaddexp(0, x)"),
@@ -230,6 +295,20 @@ OPS: dict[str, Cases] = {
         "lambda x: masked_softmax(x, axis=-1)", setup=_importing("log_space", "masked_softmax")
     ),
     "einsum": _contractions(),
+    **{op: _along_an_axis(op) for op in ("cumsum", "flip", "roll", "repeat")},
+    **{op: _spreads(op) for op in ("var", "std")},
+    "deviation": _with_signature(
+        "lambda x: deviation(x, axis=-1)", "(m,3)", setup=_importing("statistics", "deviation")
+    ),
+    "masked_divide": _with_signature(
+        "masked_divide", "(),()", 3, [DOMAIN, POSITIVE], _importing("statistics", "masked_divide")
+    ),
+    "norm": _norms(),
+    "take_along_axis": _taken(),
+    "tile": _tiled(),
+    "pad": _padded(),
+    "hstack": _stacked("hstack", ["(m,a),(m,b)", "(a),(),(b)", "(m,a,n),(m,b,n)"]),
+    "vstack": _stacked("vstack", ["(a,n),(n),(b,n)", "(),(1)", "(a,m,n),(b,m,n)"]),
     "less": _as_condition("a < b"),
     "less_equal": _as_condition("a <= b"),
     "equal": _as_condition("tg.sign(a) == tg.sign(b)"),

@@ -8,6 +8,8 @@ For calculus
 For calling an op
     declarations     checking an op's rules
     binding          sorting a call's arguments
+    settings         widths, counts and shifts as plain numbers
+    subscripts       reading the subscripts of `einsum`
     results          checking what an op computed
     arrays           private copies of users' numbers
     leaves           the value of a new leaf
@@ -15,6 +17,7 @@ For behaving like an array
     array_methods    `.shape`, `.sum()`, indexing and most operators
     conversions      leaving the graph: `.item()`, `float()`, printing and pickling
     numpy_protocols  NumPy's functions on Tensors
+    other_spellings  what to write for PyTorch's methods and settings
 For pictures and timelines
     steps            counting time steps on from a state, also after `detach`
 For changing a value safely

@@ -6,13 +6,23 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from tinygrad_rnn.engine.details.conversions import Conversions
 from tinygrad_rnn.engine.details.numpy_protocols import call_numpy
+from tinygrad_rnn.engine.details.other_spellings import METHODS, Missing, refuse_setting
 from tinygrad_rnn.engine.details.updates import in_place
 from tinygrad_rnn.engine.graph import Value
-from tinygrad_rnn.engine.ops import elementwise, essentials, indexing, logic, reductions, shapes
+from tinygrad_rnn.engine.ops import (
+    elementwise,
+    essentials,
+    indexing,
+    logic,
+    rearranging,
+    reductions,
+    shapes,
+    statistics,
+)
 from tinygrad_rnn.engine.ops.reductions import Axis
 from tinygrad_rnn.engine.primitive import Primitive
 
@@ -92,7 +102,9 @@ class ArrayMethods(Conversions):
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
         return shapes.swapaxes(self, axis1, axis2)  # type: ignore[no-any-return]
 
-    def squeeze(self, axis: Axis = None) -> Tensor:
+    def squeeze(self, axis: Axis = None, **others: Any) -> Tensor:
+        for name in others:
+            refuse_setting("squeeze", name, ["axis"])
         return np.squeeze(self, axis)  # type: ignore[return-value]
 
     def flatten(self, order: str = "C") -> Tensor:
@@ -107,20 +119,39 @@ class ArrayMethods(Conversions):
     def dot(self, b: Value) -> Tensor:
         return np.dot(self, b)  # type: ignore[no-any-return]
 
-    def sum(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
-        return reductions.sum(self, axis=axis, keepdims=keepdims)
+    # An op refuses each of `others` by name, and says how to spell PyTorch's `dim` and `keepdim`.
 
-    def mean(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
-        return reductions.mean(self, axis=axis, keepdims=keepdims)
+    def sum(self, axis: Axis = None, keepdims: bool = False, **others: Any) -> Tensor:
+        return reductions.sum(self, axis=axis, keepdims=keepdims, **others)
 
-    def max(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
-        return reductions.max(self, axis=axis, keepdims=keepdims)
+    def mean(self, axis: Axis = None, keepdims: bool = False, **others: Any) -> Tensor:
+        return reductions.mean(self, axis=axis, keepdims=keepdims, **others)
 
-    def min(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
-        return reductions.min(self, axis=axis, keepdims=keepdims)
+    def max(self, axis: Axis = None, keepdims: bool = False, **others: Any) -> Tensor:
+        return reductions.max(self, axis=axis, keepdims=keepdims, **others)
 
-    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
-        return logic.argmax(self, axis=axis, keepdims=keepdims)
+    def min(self, axis: Axis = None, keepdims: bool = False, **others: Any) -> Tensor:
+        return reductions.min(self, axis=axis, keepdims=keepdims, **others)
+
+    def argmax(self, axis: int | None = None, keepdims: bool = False, **others: Any) -> Tensor:
+        return logic.argmax(self, axis=axis, keepdims=keepdims, **others)
+
+    def var(
+        self, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False, **others: Any
+    ) -> Tensor:
+        return statistics.var(self, axis=axis, ddof=ddof, keepdims=keepdims, **others)
+
+    def std(
+        self, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False, **others: Any
+    ) -> Tensor:
+        return statistics.std(self, axis=axis, ddof=ddof, keepdims=keepdims, **others)
+
+    def cumsum(self, axis: int | None = None, **others: Any) -> Tensor:
+        return statistics.cumsum(self, axis=axis, **others)
+
+    def repeat(self, repeats: ArrayLike, axis: int | None = None) -> Tensor:
+        """NumPy's `repeat`, which copies each element. PyTorch's `repeat` is `tg.tile`."""
+        return rearranging.repeat(self, repeats, axis)  # type: ignore[no-any-return]
 
     def __getitem__(self, key: Any) -> Tensor:
         return indexing.index(self, key)  # type: ignore[no-any-return]
@@ -176,6 +207,9 @@ class ArrayMethods(Conversions):
     __ne__ = _equality(logic.not_equal)  # type: ignore[assignment]
     __hash__ = object.__hash__  # In a set or as a key, a Tensor is still known by its identity.
 
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name not in METHODS]
+
     def _update_in_place(self: Any, op: Primitive, other: Value) -> Tensor:
         return in_place(op, self, other)
 
@@ -193,3 +227,7 @@ class ArrayMethods(Conversions):
         options: dict[str, Any],
     ) -> Value:
         return self._call_numpy(function, "__call__", args, options)
+
+
+for _name in METHODS:
+    setattr(ArrayMethods, _name, Missing(_name))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_rnn.engine.details.arrays import DTYPE_CODES, frozen_copy, to_array
+from tinygrad_rnn.engine.details.other_spellings import refuse_setting
 from tinygrad_rnn.engine.graph import Node, Value
 
 _MISSING = inspect.Parameter.empty
@@ -23,6 +24,7 @@ class Signature:
         self.variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         self.inputs = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self.settings = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        self.takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self.defaults = {name: x for name, x in self.settings.items() if x is not _MISSING}
 
     def bind(
@@ -37,6 +39,8 @@ class Signature:
             return args, self.defaults  # Nothing writes to an op's options.
         options = self.defaults.copy()
         for name, setting in keywords.items():
+            if name not in self.settings and not self._passes_on(name):
+                refuse_setting(self.name, name, self.settings)
             options[name] = self._private(name, setting)
         return args, options
 
@@ -51,6 +55,10 @@ class Signature:
             raise TypeError(f"{self.name} takes {count} value(s) but got {len(args)}")
         positional_settings = dict(zip(self.settings, args[count:], strict=False))
         return (*args[:count], *named_inputs), dict(**keywords, **positional_settings)
+
+    def _passes_on(self, name: str) -> bool:
+        """Whether the forward function knows what to do with a keyword that is not a setting."""
+        return self.takes_any_keyword or any(p.name == name for p in self.inputs)
 
     def _private(self, name: str, setting: Any) -> Any:
         """A setting that the caller cannot change before the rules read it."""

@@ -1,5 +1,6 @@
 """NumPy's functions on Tensors: each goes to the matching op, or raises. None cuts the graph."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,11 +11,14 @@ from tinygrad_rnn.engine.ops import (
     contraction,
     elementwise,
     essentials,
+    joining,
     log_space,
     logic,
     products,
+    rearranging,
     reductions,
     shapes,
+    statistics,
 )
 
 Function = Callable[..., Value]
@@ -47,18 +51,23 @@ def _as_reshape(function: Function) -> Function:
     return lambda x, *args, **options: x.reshape(_by_shape(function)(x, *args, **options).shape)
 
 
+def _by_keyword(function: Function, op: Function) -> Function:
+    """For a function whose positions differ from the op's: the third of `np.sum` is `dtype`."""
+    signature = inspect.signature(function)
+
+    def call(*args: Value, **options: Any) -> Value:
+        given = signature.bind(*args, **options).arguments
+        x = given.pop("a")
+        changed = {k: v for k, v in given.items() if v is not signature.parameters[k].default}
+        return op(x, **changed)
+
+    return call
+
+
 def _ops_with_numpys_names() -> dict[Function, Function]:
     found = {}
-    for module in (
-        essentials,
-        logic,
-        elementwise,
-        shapes,
-        reductions,
-        products,
-        log_space,
-        contraction,
-    ):
+    first_files = (essentials, logic, elementwise, shapes, reductions, products)
+    for module in (*first_files, log_space, contraction, rearranging, joining, statistics):
         for name, op in vars(module).items():
             if name in np.__all__ and getattr(op, "__module__", None) == module.__name__:
                 found[getattr(np, name)] = op
@@ -76,9 +85,12 @@ MATCHING_OPS: dict[Function, Function] = {
     np.amax: reductions.max,
     np.amin: reductions.min,
     np.dot: _dot,
+    np.linalg.norm: statistics.norm,
     **{f: _as_reshape(f) for f in (np.expand_dims, np.squeeze)},
     **{f: _by_shape(f) for f in (np.shape, np.ndim, np.size, np.zeros_like, np.ones_like)},
 }
+for _f in (np.sum, np.mean, np.max, np.amax, np.min, np.amin, np.argmax, np.var, np.std, np.cumsum):
+    MATCHING_OPS[_f] = _by_keyword(_f, MATCHING_OPS[_f])
 
 
 def call_numpy(

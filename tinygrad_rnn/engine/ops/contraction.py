@@ -6,7 +6,7 @@ faster on large arrays than NumPy's own loop, and the compiler knows all of thos
 
 from itertools import combinations
 from math import prod
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -30,8 +30,11 @@ def einsum(subscripts: str, *operands: Value, optimize: bool | str = True) -> Va
         raise TypeError('einsum takes its subscripts first, as text: einsum("ij,j->i", W, x)')
     if optimize not in (True, False, "greedy", "optimal"):
         raise ValueError(f"einsum cannot follow optimize={optimize!r}. Leave `optimize` out.")
-    ndims = [np.ndim(x) for x in operands]
-    return _einsum(*operands, subscripts=explicit_subscripts(subscripts, ndims))
+    subscripts = explicit_subscripts(subscripts, [np.ndim(x) for x in operands])
+    if len(operands) == 1 and getattr(operands[0], "stands_for_array", False):
+        # Under `tg.jit`, this gives a transpose or a diagonal as a view, as NumPy does.
+        return _einsum.forward(*operands, subscripts=subscripts)
+    return _einsum(*operands, subscripts=subscripts)
 
 
 # The result is linear in each operand. So an operand's gradient is the same sum of products, in
@@ -70,20 +73,31 @@ def _einsum(*operands: Value, subscripts: str) -> Value:
     lengths = axis_lengths(terms, [np.shape(x) for x in operands])
     dtype = np.result_type(*[getattr(x, "dtype", x) for x in operands])
     factors = [
-        _as_factor(term, astype(x, dtype=dtype)) for term, x in zip(terms, operands, strict=True)
+        _as_factor(term, _in_dtype(x, dtype)) for term, x in zip(terms, operands, strict=True)
     ]
     while len(factors) > 1:
         factors = _with_one_pair_multiplied(factors, output, lengths)
-    return astype(_aligned(_summed(factors[0], output), output), dtype=dtype)
+    return _in_dtype(_aligned(_summed(factors[0], output), output), dtype)
+
+
+def _in_dtype(x: Value, dtype: np.dtype[Any]) -> Value:
+    if hasattr(x, "dtype") and x.dtype == dtype:
+        return x
+    return astype(x, dtype=dtype)
 
 
 def _as_factor(term: str, x: Value) -> Factor:
     """Take the diagonal where a letter repeats, and drop the axes of length 1."""
     lengths = dict(zip(term, x.shape, strict=True))
-    if len(lengths) < len(term):
-        positions = np.indices(tuple(lengths.values()), sparse=True)
-        x = x[tuple(positions[list(lengths).index(letter)] for letter in term)]
-    letters = "".join(letter for letter in lengths if lengths[letter] != 1)
+    for letter, n in lengths.items():
+        while term.count(letter) > 1:
+            # With two of its axes moved to the end and merged, the diagonal is every (n + 1)th.
+            pair = [term.index(letter), term.rindex(letter)]
+            others = [axis for axis in range(len(term)) if axis not in pair]
+            x = np.transpose(x, (*others, *pair))
+            x = np.reshape(x, (*x.shape[:-2], n * n))[..., :: n + 1]
+            term = "".join(term[axis] for axis in others) + letter
+    letters = "".join(letter for letter in term if lengths[letter] != 1)
     return letters, np.reshape(x, [lengths[letter] for letter in letters])
 
 

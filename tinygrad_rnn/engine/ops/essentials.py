@@ -13,7 +13,7 @@ import numpy as np
 
 from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.ops.elementwise import BROADCAST, where
-from tinygrad_rnn.engine.ops.losses import check_targets, one_hot_targets
+from tinygrad_rnn.engine.ops.losses import check_targets, one_hot_targets, without_ignored_rows
 from tinygrad_rnn.engine.ops.products import outer, sum_of_outers
 from tinygrad_rnn.engine.ops.reductions import Axis, log_softmax, shifted, sum
 from tinygrad_rnn.engine.ops.shapes import along, checked_axis, swapaxes
@@ -172,9 +172,7 @@ def _cross_entropy_rule(
 ) -> Value:
     one_hot, count = one_hot_targets(logits, targets, ignore_index)
     error = softmax(logits) - one_hot
-    if ignore_index is not None:
-        error = where(np.expand_dims(targets, -1) != ignore_index, error, 0)
-    return g / count * error
+    return g / count * without_ignored_rows(error, targets, ignore_index)
 
 
 @primitive(_cross_entropy_rule, None, needs_floats=True)

@@ -66,7 +66,7 @@ def logaddexp(a: Value, b: Value) -> Value:
 
 
 @primitive(*softmax.rules)
-def masked_softmax(x: Value, *, axis: Axis) -> Value:
+def masked_softmax(x: Value, *, axis: Axis = None) -> Value:
     """The slopes of `logsumexp`: the softmax, but 0 instead of NaN where every score is masked."""
     if np.size(x) == 0:
         return x

@@ -4,7 +4,7 @@ import numpy as np
 
 from tinygrad_rnn.engine.details.messages import describe
 from tinygrad_rnn.engine.graph import Value
-from tinygrad_rnn.engine.ops.elementwise import astype, maximum
+from tinygrad_rnn.engine.ops.elementwise import astype, maximum, where
 from tinygrad_rnn.engine.ops.logic import require
 from tinygrad_rnn.engine.ops.reductions import mean
 
@@ -56,3 +56,10 @@ def one_hot_targets(logits: Value, targets: Value, ignore_index: int | None) -> 
     counted = column != ignore_index
     count = astype(np.sum(counted), dtype=logits.dtype)
     return one_hot & counted, maximum(count, 1)
+
+
+def without_ignored_rows(rows: Value, targets: Value, ignore_index: int | None) -> Value:
+    """The rows, with zeros in those whose target is ignored."""
+    if ignore_index is None:
+        return rows
+    return where(np.expand_dims(targets, -1) != ignore_index, rows, 0)

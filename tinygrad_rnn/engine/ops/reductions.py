@@ -31,12 +31,12 @@ def sum(x: Value, *, axis: Axis = None, keepdims: bool = False) -> Value:
     return np.sum(x, axis=axis, keepdims=keepdims)
 
 
-def _count(x: Value, y: Value) -> int:
+def count_per_result(x: Value, y: Value) -> int:
     """How many elements of `x` went into each one of `y`."""
     return int(np.size(x) // (np.size(y) or 1))
 
 
-@primitive(lambda g, y, x, axis, keepdims: unreduce(g / (_count(x, y) or 1), x, axis))
+@primitive(lambda g, y, x, axis, keepdims: unreduce(g / (count_per_result(x, y) or 1), x, axis))
 def mean(x: Value, *, axis: Axis = None, keepdims: bool = False) -> Value:
     """The mean along an axis, or of all the elements.
 
@@ -44,17 +44,17 @@ def mean(x: Value, *, axis: Axis = None, keepdims: bool = False) -> Value:
     array([2., 3.])
     """
     total = np.sum(x, axis=axis, keepdims=keepdims)
-    return total / _count(x, total)
+    return total / count_per_result(x, total)
 
 
-def _extreme_rule(g: Value, y: Value, x: Value, axis: Axis, keepdims: bool) -> Value:
+def extreme_rule(g: Value, y: Value, x: Value, axis: Axis, keepdims: bool) -> Value:
     """The elements that became the result share g equally. The others get nothing."""
     chosen = (x == unreduce(y, x, axis)) | np.isnan(x)  # A NaN is chosen, but equals nothing.
     count = astype(sum(chosen, axis=axis, keepdims=keepdims), dtype=g.dtype)
     return where(chosen, unreduce(g / count, x, axis), 0)
 
 
-@primitive(_extreme_rule)
+@primitive(extreme_rule)
 def max(x: Value, *, axis: Axis = None, keepdims: bool = False) -> Value:
     """The largest element along an axis, or of all.
 
@@ -64,7 +64,7 @@ def max(x: Value, *, axis: Axis = None, keepdims: bool = False) -> Value:
     return np.max(x, axis=axis, keepdims=keepdims)
 
 
-@primitive(_extreme_rule)
+@primitive(extreme_rule)
 def min(x: Value, *, axis: Axis = None, keepdims: bool = False) -> Value:
     """The smallest element along an axis, or of all.
 

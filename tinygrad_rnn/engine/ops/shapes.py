@@ -27,7 +27,10 @@ def reshape(x: Value, *, shape: int | Sequence[int]) -> Value:
 def ravel(x: Value, order: str = "C") -> Value:
     """All the elements as one vector: row by row, or column by column for the order "F"."""
     if order not in ("C", "F"):
-        raise ValueError(f"a Tensor is flattened in the order 'C' or 'F', not {order!r}")
+        raise ValueError(
+            f"a Tensor is flattened in the order 'C' or 'F', not {order!r}. To keep its first "
+            "axis, write t.reshape(len(t), -1)."
+        )
     if order == "F":
         x = transpose(x)
     return reshape(x, shape=(x.size,))
@@ -67,7 +70,7 @@ def broadcast_to(x: Value, *, shape: int | Sequence[int]) -> Value:
     return np.broadcast_to(x, shape)
 
 
-def along(axis: int, ndim: int, index: int | slice) -> tuple[int | slice, ...]:
+def along(axis: int, ndim: int, index: Any) -> tuple[Any, ...]:
     """The key that applies `index` to one axis, such as `[:, index]` for axis 1."""
     return (slice(None),) * normalize_axis_index(axis, ndim) + (index,)
 
