@@ -167,6 +167,7 @@ def test_an_index_out_of_range_fails_under_jit_even_if_nothing_reads_the_result(
         ("np.repeat(x, [1, 2], axis=1)", "one for each place"),
         ("np.linalg.norm(x, 2)", "no ord=2 over 2 axes"),
         ("np.linalg.norm(x, 'nuc')", "no ord='nuc'"),
+        ("np.linalg.norm(x[0], x[1, 1])", "`ord` is a setting"),
         ("np.linalg.norm(x[0], 0)", "no ord=0"),
         ("tg.cross_entropy(x, [0, 1], reduction='max')", "reduction must be"),
         ("x.sum(dim=1)", "Write `axis=`"),

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_rnn.engine.details.messages import describe
+from tinygrad_rnn.engine.details.settings import numbers
 from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.ops import elementwise, reductions
 from tinygrad_rnn.engine.ops.elementwise import astype
@@ -101,8 +102,7 @@ def norm(x: Value, ord: Any = None, axis: Axis = None, keepdims: bool = False) -
     if len(axes) == 2 and ord == "fro":
         return _norm(x, axis=axis, keepdims=keepdims)
     if len(axes) == 1 and not isinstance(ord, str) and (ord >= 1 or ord == -np.inf):
-        order = ord.item() if hasattr(ord, "item") else ord
-        return _norm(x, ord=order, axis=axis, keepdims=keepdims)
+        return _norm(x, ord=numbers(ord, "ord", "norm"), axis=axis, keepdims=keepdims)
     if len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
         # These are the largest or smallest 1-norm of a column (for ±1) or of a row (for ±∞).
         sums = _norm(x, ord=1, axis=axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
