@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tinygrad_rnn import linalg
+from tinygrad_rnn.engine.loops import scan
 from tinygrad_rnn.engine.modes import no_grad, step
 from tinygrad_rnn.engine.ops.contraction import einsum
 from tinygrad_rnn.engine.ops.elementwise import (
@@ -53,7 +54,7 @@ __version__ = "0.2.0"
 
 # fmt: off
 __all__ = [
-    "Tensor", "Parameter", "no_grad", "step", "primitive",
+    "Tensor", "Parameter", "no_grad", "step", "scan", "primitive",
     "abs", "clip", "cos", "exp", "hadamard", "log", "maximum", "minimum", "relu", "sigmoid", "sign",
     "sin", "sqrt", "tanh", "where", "argmax", "random_like", "linear", "matmul", "outer",
     "log_softmax", "max", "mean", "min", "softmax", "sum",

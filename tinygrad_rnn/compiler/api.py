@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import pkgutil
-import threading
 import types
 from collections.abc import Callable
 from typing import Any
@@ -53,13 +52,12 @@ class Jitted:
         functools.update_wrapper(self, f, updated=())
         self.backend = backend
         self.recordings = Recordings(f, backend)
-        self._lock = threading.RLock()  # A replay has one buffer, so callers take turns.
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         mode = modes.current.get()
         if mode.recorder or mode.in_transform:  # They need to see the ops.
             return self.__wrapped__(*args, **keywords)
-        with self._lock:
+        with self.recordings.backend.lock:
             return self.recordings.run(args, keywords, mode.building_graph)
 
     def __get__(self, instance: object, owner: type | None = None) -> Function:

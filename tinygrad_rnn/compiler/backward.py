@@ -8,15 +8,15 @@ Only what cannot be computed again is saved: random draws, and the results of us
 from __future__ import annotations
 
 import copy
-import threading
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from tinygrad_rnn.compiler.replay import Program, Replay
+from tinygrad_rnn.compiler.replay import Backend, Replay
 from tinygrad_rnn.compiler.tape import Entry, Tape, is_built_in, needed_for
 from tinygrad_rnn.engine.details.arrays import frozen_copy
 from tinygrad_rnn.engine.details.messages import describe
@@ -86,11 +86,13 @@ class _ResultUsedInside(Tensor):
 
 
 class DifferentiableReplay(Replay):
-    def __init__(self, tape: Tape, build: Callable[[Tape], Program]) -> None:
+    def __init__(self, tape: Tape, backend: Backend) -> None:
         assert tape.reverse_pass
         self.reverse_pass = tape.reverse_pass
-        self.build = build
-        self.output_entries = [replace(tape.results[i]) for i in self.reverse_pass.output_names]
+        self.backend = backend
+        self.output_entries = [
+            replace(tape.results[i], example=None) for i in self.reverse_pass.output_names
+        ]
         ends = [0, *accumulate(1 + entry.size for entry in self.output_entries)]
         self.parts = list(map(slice, ends[:-1], ends[1:]))
 
@@ -98,16 +100,19 @@ class DifferentiableReplay(Replay):
         self._weight_entries = [tape.reads[tensor, "data"] for tensor in self._weights]
         self._saved_entries = self._what_to_save(tape)
         self._argument_entries = [*tape.arguments, *self._saved_entries]
+        for entry in [*tape.arguments, *tape.reads.values()]:
+            entry.example = None  # Or each recording would keep its own weights alive.
         self._backward_replays: dict[tuple[bool, ...], _BackwardReplay] = {}
-        self._lock = threading.Lock()
 
         forward = tape.copy()  # The passes change a tape, and the backward tapes need it as it is.
         forward.results += [forward.entries[entry.position] for entry in self._saved_entries]
-        super().__init__(forward, build)
+        super().__init__(forward, backend)
 
     def _what_to_save(self, tape: Tape) -> list[Entry]:
         saved = [entry for (_, field), entry in tape.reads.items() if field == "grad"]
-        saved += [e for e in tape.effects if e.op and not (e.op.pure and is_built_in(e.op))]
+        for entry in tape.effects:  # A user's op in a loop is pure, and is computed again.
+            if entry.op and not entry.loop and not (entry.op.pure and is_built_in(entry.op)):
+                saved.append(entry)
         needed = needed_for(filter(None, self.reverse_pass.gradients), given=saved)
         return [entry for entry in saved if entry in needed]
 
@@ -140,7 +145,7 @@ class DifferentiableReplay(Replay):
         if self.reverse_pass.error:
             raise copy.copy(self.reverse_pass.error)
         used = tuple(seed is not None for seed in seeds)
-        with self._lock:
+        with self.backend.lock:
             if used not in self._backward_replays:
                 self._backward_replays[used] = self._backward_replay(used)
             replay, weights = self._backward_replays[used]
@@ -161,11 +166,12 @@ class DifferentiableReplay(Replay):
             entry.become_zeros()
         tape.arguments = [*map(copy_of, self._argument_entries)]
         for entry in tape.arguments:
-            entry.op, entry.inputs = None, ()
+            entry.op, entry.inputs, entry.options = None, (), {}
         tape.arguments += [seed for seed in seeds if seed not in absent]
 
         # The weights may have changed since the call, so the tape reads copies of them.
-        weights = [Tensor.wrap(entry.example) for entry in self._weight_entries]
+        copies = self.backend.weight_copies
+        weights = [copies.setdefault(x, Tensor.wrap(value_of(x))) for x in self._weights]
         entries = map(copy_of, self._weight_entries)
         tape.reads = {(x, "data"): entry for x, entry in zip(weights, entries, strict=True)}
 
@@ -178,7 +184,7 @@ class DifferentiableReplay(Replay):
                 tape.results.append(copy_of(gradient))
         needed = needed_for(tape.results)
         tape.effects = [entry for entry in tape.effects if entry.op and entry in needed]
-        return _BackwardReplay(Replay(tape, self.build), weights)
+        return _BackwardReplay(Replay(tape, self.backend), weights)
 
 
 class _BackwardReplay(NamedTuple):
@@ -188,12 +194,17 @@ class _BackwardReplay(NamedTuple):
 
 def _fed_only_by(unused_seeds: set[Entry], tape: Tape) -> set[Entry]:
     """The entries that depend on these seeds and on no other. The plain call never makes them."""
-    from_seeds = set(tape.arguments)
-    absent = set(unused_seeds)
+    readers: dict[Entry, list[Entry]] = defaultdict(list)
     for entry in tape.entries:
-        gradients = [source for source in entry.sources if source in from_seeds]
-        if gradients:
-            from_seeds.add(entry)
-            if absent.issuperset(gradients):
-                absent.add(entry)
-    return absent
+        for source in entry.needs:
+            readers[source].append(entry)
+
+    def fed_by(seeds: set[Entry]) -> set[Entry]:
+        fed, to_visit = set(seeds), list(seeds)
+        while to_visit:
+            new = set(readers[to_visit.pop()]) - fed
+            fed |= new
+            to_visit += new
+        return fed
+
+    return fed_by(unused_seeds) - fed_by(set(tape.arguments) - unused_seeds)

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from tinygrad_rnn.compiler.captured import PLAIN
-from tinygrad_rnn.compiler.recording import record
+from tinygrad_rnn.compiler.recorder import Style
+from tinygrad_rnn.compiler.recording import outcome, record
 from tinygrad_rnn.compiler.tape import Tape
 from tinygrad_rnn.engine.details.arrays import DTYPE_CODES
 from tinygrad_rnn.engine.details.data_view import DataView
@@ -52,7 +53,7 @@ class Call:
         self.tree = self._sort((args, keywords))
 
         # Calls with equal keys can share a tape.
-        self.key: tuple[Hashable, ...] = tuple(map(_kind_of, self.values))
+        self.key: tuple[Any, ...] = tuple(map(_kind_of, self.values))
         if self.key != quick_key(args, keywords):
             self.key += (*self._structure, *map(_identity_of, self.fixed), *self._first_uses())
 
@@ -100,7 +101,20 @@ class Call:
     def has_numbers(self) -> bool:
         return bool(self.number_indices())
 
-    def record(self, f: Callable[..., Any], *, differentiable: bool = False) -> Tape:
+    def outline(self) -> Hashable:
+        """The key without the shapes of the varying arguments."""
+        count = len(self.values)
+        return tuple([kind[1:] for kind in self.key[:count]]), self.key[count:]
+
+    def record(self, f: Callable[..., Any], style: Style) -> Tape:
+        return record(self._on_stand_ins(f), self.values, style)
+
+    def outcome(self, f: Callable[..., Any], style: Style) -> list[Value]:
+        return outcome(self._on_stand_ins(f), self.values, style)
+
+    def _on_stand_ins(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        """`f` as a function of the varying arguments alone."""
+
         def run(*stand_ins: Tensor) -> Any:
             for tensor, name in zip(stand_ins, self.names, strict=False):
                 tensor.name = name
@@ -117,7 +131,7 @@ class Call:
                 )
             return returned
 
-        return record(run, self.values, differentiable=differentiable)
+        return run
 
 
 def quick_key(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Hashable, ...] | None:
@@ -127,13 +141,13 @@ def quick_key(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Hashable
     return kinds if are_distinct_arrays and not keywords else None
 
 
-def _kind_of(x: Value) -> Hashable:
-    """What a tape assumes about a varying argument."""
+def _kind_of(x: Value) -> tuple[Hashable, ...]:
+    """What a tape assumes about a varying argument. The shape comes first."""
     if isinstance(x, np.ndarray):
         return x.shape, x.dtype
     if isinstance(x, Tensor):
         return x.shape, x.dtype, x.requires_grad, x.origin
-    return _kind_of(np.asarray(x)), type(x).__name__
+    return *_kind_of(np.asarray(x)), type(x).__name__
 
 
 def _identity_of(x: Any) -> Hashable:

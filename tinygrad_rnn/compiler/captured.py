@@ -62,7 +62,7 @@ class CapturedState:
         self.found: dict[str, Any] = {}  # By path: plain values as text, all else by identity.
         self.names = {"forward"}  # The globals and attributes that the user's code mentions.
         self.generators: list[Any] = []
-        self._iterators: list[str] = []
+        self.all_iterators: list[str] = []
         self._attribute_places: dict[str, tuple[dict[str, Any], str]] = {}
         self._package = (getattr(f, "__module__", None) or "").partition(".")[0]
         self._seen: dict[int, Any] = {}
@@ -94,7 +94,7 @@ class CapturedState:
     @property
     def iterators(self) -> list[str]:
         """The paths of the iterators that the function may advance."""
-        return self._iterators if self.names & _ADVANCES_AN_ITERATOR else []
+        return self.all_iterators if self.names & _ADVANCES_AN_ITERATOR else []
 
     @functools.cached_property
     def unchanged(self) -> Callable[[], bool]:
@@ -166,7 +166,7 @@ class CapturedState:
         elif type(x).__name__ in ("Generator", "RandomState", "Random"):
             self.generators.append(x)
         elif isinstance(x, Iterator) and not isinstance(x, io.IOBase):
-            self._iterators.append(path)
+            self.all_iterators.append(path)
         elif isinstance(x, types.FunctionType):
             yield from self._function(x)
         elif isinstance(x, Primitive):

@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from tinygrad_rnn.compiler.captured import TYPE_TESTS
-from tinygrad_rnn.compiler.recording import record
+from tinygrad_rnn.compiler.recorder import Style
+from tinygrad_rnn.compiler.recording import outcome, record
 from tinygrad_rnn.compiler.simplifying import simplify
-from tinygrad_rnn.compiler.tape import Entry, Shape, Tape, is_built_in
+from tinygrad_rnn.compiler.tape import LOOP_OPS, Entry, Shape, Tape, is_built_in
 from tinygrad_rnn.engine.graph import Array, Value
 from tinygrad_rnn.engine.modes import no_grad
 from tinygrad_rnn.engine.ops import (
@@ -129,6 +130,7 @@ _OTHER_BASIC_OPS = {
     essentials._concat,
     reductions.max,
     reductions.min,
+    *LOOP_OPS,
 }
 
 
@@ -181,14 +183,15 @@ def _template(entry: Entry, recipe: Recipe) -> Tape | None:
         with no_grad():
             return recipe(*inputs, **entry.options)
 
-    examples = [np.asarray(x.example) for x in entry.sources]
-    expected = entry.example
     try:
         with np.errstate(all="ignore"):
-            if is_users:  # Values such as zeros could hide a difference.
-                examples = _with_random_floats(examples)
-                expected = run(*[x.copy() for x in examples])
+            examples = [_example(x, is_users) for x in entry.sources]
             template = record(run, examples)
+            if is_users:
+                (on_tensors,) = outcome(run, examples, Style())
+                on_arrays = run(*[x.copy() for x in examples])
+                if not np.allclose(on_tensors, on_arrays, rtol=1e-4, equal_nan=True):
+                    return None
     except Exception:  # It needs real arrays, so it stays one call to NumPy.
         return None
     if template.result_tree is not ... or template.reads or template.writes:
@@ -196,16 +199,17 @@ def _template(entry: Entry, recipe: Recipe) -> Tape | None:
     (result,) = template.results
     if (result.shape, result.dtype) != (entry.shape, entry.dtype):
         return None
-    is_forward = recipe is entry.op.forward
-    if is_forward and not np.allclose(result.example, expected, rtol=1e-4, equal_nan=True):
-        return None
     simplify(template)
     return template
 
 
-def _with_random_floats(examples: list[Array]) -> list[Array]:
-    draw = np.random.default_rng(0).standard_normal
-    return [np.asarray(draw(x.shape), x.dtype) if x.dtype.kind == "f" else x for x in examples]
+def _example(x: Entry, for_users_op: bool) -> Array:
+    """Any values show what an op consists of. For a user's, they must also show any difference."""
+    if not for_users_op:
+        return np.full(x.shape, x.dtype.kind == "f", x.dtype)
+    if x.dtype.kind == "f":
+        return np.asarray(np.random.default_rng(x.position).standard_normal(x.shape), x.dtype)
+    return np.zeros(x.shape, x.dtype) if x.example is None else np.asarray(x.example)
 
 
 def _may_tell_tensors_apart(forward: Recipe) -> bool:
@@ -219,7 +223,7 @@ def _paste(template: Tape, entry: Entry) -> dict[Entry, Entry]:
     for part in template.entries:
         if part.op:
             copy = entry.beside(part.op, [copies.get(x, x) for x in part.inputs], part.shape)
-            copy.options, copy.dtype, copy.example = part.options, part.dtype, part.example
+            copy.options, copy.dtype = part.options, part.dtype
             copies[part] = copy
     entry.become(copies.get(template.results[0], template.results[0]))
     return copies

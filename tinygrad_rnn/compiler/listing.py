@@ -13,6 +13,7 @@ from tinygrad_rnn.compiler.call import ARRAYS, FIXED, NUMBERS, VARYING, Call
 from tinygrad_rnn.compiler.definitions import Definitions, Names, literal
 from tinygrad_rnn.compiler.expansion import Recipe, expand
 from tinygrad_rnn.compiler.numpy_program import Body
+from tinygrad_rnn.compiler.ordering import put_in_running_order
 from tinygrad_rnn.compiler.recorder import ArgumentIsChanged
 from tinygrad_rnn.compiler.standalone import standalone_tape
 from tinygrad_rnn.compiler.tape import Entry, Field, Tape, is_built_in
@@ -53,6 +54,7 @@ def source(f: Callable[..., Any], *example_args: Any) -> str:
             call = Call(example_args, {}, call.kinds, fixed)
 
     expand(tape, _spelled_out)
+    put_in_running_order(tape)
     title = getattr(f, "__name__", type(f).__name__).replace("<lambda>", "f")
     return _Listing(tape, title).text(parameters, call)
 
@@ -165,14 +167,17 @@ class _Listing:
 
     def _compute(self) -> None:
         last_heading = None
-        for entry, statement in self.body.statements():
+        for entry, lines in self.body.paragraphs():
             heading = "backward" if entry.backward else "forward"
-            if entry.step is not None:
+            if entry.loop:
+                heading += " through time"
+            elif entry.step is not None:
                 heading += f", step {entry.step}"
-            if heading != last_heading:
+            if lines and (heading != last_heading or entry.loop):
                 self._start_paragraph(heading)
                 last_heading = heading
-            self.lines.append(ast.unparse(ast.parse(statement)))  # This drops needless brackets.
+            # Parsing drops the needless brackets.
+            self.lines += ast.unparse(ast.parse("\n".join(lines))).splitlines()
 
     def _return(self, written: list[str]) -> None:
         results = iter(self.tape.results)

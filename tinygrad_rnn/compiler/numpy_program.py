@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from tinygrad_rnn.compiler.definitions import Names, expression_of, literal
-from tinygrad_rnn.compiler.tape import Entry, Tape, is_built_in
+from tinygrad_rnn.compiler.loop_statements import LoopStatements, starts_from_zeros
+from tinygrad_rnn.compiler.tape import LOOP_OPS, Entry, Tape, is_built_in
 from tinygrad_rnn.engine.details.results import as_result
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.ops import elementwise, indexing, products, shapes
@@ -42,25 +43,48 @@ class Body:
         self.tape, self.names, self.name_for = tape, names, name_for
         self.text: dict[Entry, str] = {}
         self.users, self.effects = tape.users(), set(tape.effects)
+        self.inlined: set[Entry] = set()
+        self.lengths: dict[int, str] = {}  # The variable for each number of steps, such as T.
+        self.time = ""  # The loops' variable.
+        self._totals = self._running_totals()
 
-    def statements(self) -> list[tuple[Entry, str]]:
-        lines, totals = [], self._running_totals()
-        for entry in self.tape.entries:
-            if entry.constant:
-                self.text[entry] = self.name_for(entry.example, entry.name or "")
-            elif entry.op is indexing.scatter:
-                self.text[entry] = totals.get(entry) or self._new_name(entry)
-                lines += [(entry, line) for line in self._scatter(entry)]
-            elif entry.op:
-                call = self._call(entry)
-                if entry not in totals and self._goes_inside(entry, call):
-                    self.text[entry] = call
-                elif self.users[entry]:
-                    self.text[entry] = totals.get(entry) or self._new_name(entry)
-                    lines.append((entry, f"{self.text[entry]} = {call}"))
-                else:
-                    lines.append((entry, call))
-        return lines
+    def paragraphs(self) -> list[tuple[Entry, list[str]]]:
+        """The lines for each loop and each entry outside the loops. A loop goes by its last entry."""
+        found = []
+        for loop, entries in self.tape.sections():
+            if loop:
+                found.append((entries[-1], LoopStatements(self, loop, entries).lines()))
+                continue
+            for entry in entries:
+                if entry.constant:
+                    self._name_constant(entry)
+                elif entry.op and not entry.ends_loop:
+                    found.append((entry, self.statements_for(entry, self._variable_for)))
+        return found
+
+    def statements_for(self, entry: Entry, variable_for: Callable[[Entry], str]) -> list[str]:
+        if entry.op is indexing.scatter:
+            self.text[entry] = variable_for(entry)
+            return self._scatter(entry)
+        call = self._call(entry)
+        if entry not in self._totals and self._goes_inside(entry, call):
+            self.text[entry] = call
+            self.inlined.add(entry)
+            return []
+        if not self.users[entry]:
+            return [call]
+        self.text[entry] = variable_for(entry)
+        return [f"{self.text[entry]} = {call}"]
+
+    def operand(self, entry: Entry) -> str:
+        return _operand(self.text[entry])
+
+    def _name_constant(self, entry: Entry) -> None:
+        if not all(user and starts_from_zeros(user) for user in self.users[entry]):
+            self.text[entry] = self.name_for(entry.example, entry.name or "")
+
+    def _variable_for(self, entry: Entry) -> str:
+        return self._totals.get(entry) or self._new_name(entry)
 
     def _goes_inside(self, entry: Entry, call: str) -> bool:
         if entry.name or entry in self.effects:
@@ -70,8 +94,9 @@ class Body:
         ):
             return len(entry.inputs) == 1  # `W.T` and `xs[0]` are as short as any name.
         (reader, *others) = self.users[entry]
-        nearby = not others and reader is not None and reader.step == entry.step
-        return nearby and len(call) <= _MAX_INLINED
+        if others or reader is None or reader.op in LOOP_OPS:
+            return False
+        return (reader.step, reader.loop) == (entry.step, entry.loop) and len(call) <= _MAX_INLINED
 
     def _new_name(self, entry: Entry) -> str:
         stem = "delta" if entry.backward else "v"
@@ -90,10 +115,14 @@ class Body:
 
     def _adds_to_earlier_step(self, entry: Entry) -> bool:
         """Whether it is `total + term`, where nothing else reads the total so far."""
-        if entry.op is not elementwise.add or not entry.backward:
+        if entry.op is not elementwise.add or not entry.backward or entry.loop:
             return False
         so_far = entry.inputs[0]
-        if type(so_far) is not Entry or so_far.op in (None, indexing.scatter) or so_far.name:
+        if (
+            type(so_far) is not Entry
+            or so_far.op in (None, indexing.scatter, *LOOP_OPS)
+            or so_far.name
+        ):
             return False
         return so_far.step != entry.step and len(self.users[so_far]) == 1
 
@@ -184,7 +213,7 @@ def runnable(tape: Tape) -> Callable[..., Sequence[Array]]:
     inputs = [*tape.arguments, *tape.reads.values()]
     body.text = {entry: names.new("given") for entry in inputs}
     header = f"def {(main := names.new('replay'))}({', '.join(body.text.values())}):"
-    lines = [line for _, line in body.statements()]
+    lines = [line for _, paragraph in body.paragraphs() for line in paragraph]
     lines.append(f"return [{', '.join(body.text[entry] for entry in tape.outputs)}]")
     exec("\n    ".join([header, *lines]), namespace)
     return namespace[main]  # type: ignore[no-any-return]

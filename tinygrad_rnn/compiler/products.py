@@ -10,41 +10,46 @@ The joins look costly, but the native replay computes each part in its place.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from functools import partial
 from itertools import accumulate
 
+from tinygrad_rnn.compiler.loops.hoisting import move_products_before, move_sums_after
+from tinygrad_rnn.compiler.ordering import after_their_inputs, put_in_running_order
+from tinygrad_rnn.compiler.patterns import (
+    MAX_STACKED_TERM,
+    is_partial_sum,
+    is_plain_sum,
+    is_product,
+    product_of,
+    reshaped,
+    terms_of,
+    transposed,
+    without_reshaping,
+)
 from tinygrad_rnn.compiler.simplifying import simplify
-from tinygrad_rnn.compiler.tape import Entry, Shape, Tape, Users
+from tinygrad_rnn.compiler.tape import Entry, Loop, Shape, Tape, Users
 from tinygrad_rnn.engine.ops import reductions
 from tinygrad_rnn.engine.ops.elementwise import add
-from tinygrad_rnn.engine.ops.essentials import _concat, matmul
+from tinygrad_rnn.engine.ops.essentials import _concat
 from tinygrad_rnn.engine.ops.indexing import getitem
-from tinygrad_rnn.engine.ops.shapes import reshape, transpose
+from tinygrad_rnn.engine.ops.shapes import reshape
 
 _MAX_SHARED_OPERANDS = 64  # Each costs a pass over the tape.
-_MAX_STACKED_TERM = 1024  # In elements. Up to this size, keeping every term of a sum is cheap.
 
 
 def merge_products(tape: Tape) -> None:
-    if tape.has_users_effects:
-        return  # Merging reorders the tape, and the order of a user's effects may matter.
-    _merge_by_left_operand(tape)
-    _merge_by_right_operand(tape, weights=True)
-    _merge_sums(tape)
-    _merge_by_right_operand(tape, weights=False)
-    _drop_unread_columns(tape)
-
-
-def is_product(entry: Entry) -> bool:
-    return entry.op is matmul and all(len(x.shape) == 2 for x in entry.inputs)
-
-
-def _product(at: Entry, a: Entry, b: Entry) -> Entry:
-    return at.beside(matmul, (a, b), (a.shape[0], b.shape[1]))
-
-
-def _reshaped(at: Entry, x: Entry, shape: Shape) -> Entry:
-    return at.beside(reshape, (x,), shape, shape=shape)
+    if not tape.has_users_effects:  # Merging reorders, and the order of their effects may matter.
+        for passes in (
+            [move_products_before, move_sums_after, _merge_by_left_operand],
+            [_merge_by_left_operand],
+            [partial(_merge_by_right_operand, weights=True)],
+            [_merge_sums],
+            [partial(_merge_by_right_operand, weights=False), _drop_unread_columns],
+        ):
+            changed = [improve(tape) for improve in passes]
+            if any(changed):
+                simplify(tape)
+    put_in_running_order(tape)
 
 
 def _block(at: Entry, x: Entry, axis: int, start: int, stop: int) -> Entry:
@@ -52,13 +57,9 @@ def _block(at: Entry, x: Entry, axis: int, start: int, stop: int) -> Entry:
     return at.beside(getitem, (x,), shape, pattern=(slice(None),) * axis + (slice(start, stop),))
 
 
-def _transposed(x: Entry) -> Entry:
-    return x.sources[0] if x.is_transpose else x.beside(transpose, (x,), x.shape[::-1], axes=None)
-
-
 def _joined(at: Entry, parts: list[Entry], axis: int) -> Entry:
     if all(part.is_transpose for part in parts):
-        return _transposed(_joined(at, [part.inputs[0] for part in parts], 1 - axis))
+        return transposed(_joined(at, [part.inputs[0] for part in parts], 1 - axis))
     length, width = sum(part.shape[axis] for part in parts), parts[0].shape[1 - axis]
     return at.beside(_concat, parts, (width, length) if axis else (length, width), axis=axis)
 
@@ -68,37 +69,61 @@ def _merge(group: list[Entry], axis: int) -> None:
     first = group[0]
     operands = list(first.inputs)
     operands[axis] = _joined(first, [product.inputs[axis] for product in group], axis)
-    whole = _product(first, *operands)
+    whole = product_of(first, *operands)
     ends = [0, *accumulate(product.shape[axis] for product in group)]
     for i, product in enumerate(group):
         product.become(_block(product, whole, axis, ends[i], ends[i + 1]))
 
 
-def _sharing(entries: Iterable[Entry], side: int) -> list[list[Entry]]:
-    groups = defaultdict(list)
-    for product in filter(is_product, entries):
-        groups[product.inputs[side]].append(product)
-    return [group for group in groups.values() if len(group) > 1]
+def _sharing(tape: Tape, side: int) -> list[list[Entry]]:
+    """Groups of products with one operand in common, which are in and after the same loops."""
+    by_operand = defaultdict(list)
+    for product in filter(is_product, tape.entries):
+        by_operand[product.loop, product.inputs[side]].append(product)
+    groups = [group for group in by_operand.values() if len(group) > 1]
+    if all(group[0].loop for group in groups) or not tape.has_loops:
+        return groups
+
+    # A product that a loop needs cannot be computed together with one that needs the loop.
+    after: dict[Entry, frozenset[Loop | None]] = {}
+    for entry in after_their_inputs([product for group in groups for product in group]):
+        after[entry] = frozenset([entry.ends_loop]).union(*[after[x] for x in entry.sources])
+    by_loops = defaultdict(list)
+    for number, group in enumerate(groups):
+        for product in group:
+            by_loops[number, product.loop or after[product]].append(product)
+    return [group for group in by_loops.values() if len(group) > 1]
 
 
-def _merge_by_left_operand(tape: Tape) -> None:
-    fixed = tape.independent_of_arguments()
-    with_weights = [e for e in tape.entries if is_product(e) and e.inputs[1] in fixed]
-    # Were the left operand fixed too, one right operand might depend on another product.
-    if groups := [g for g in _sharing(with_weights, side=0) if g[0].inputs[0] not in fixed]:
-        for group in groups:
-            _merge(group, axis=1)
-        simplify(tape)
+def _merge_by_left_operand(tape: Tape) -> bool:
+    fixed, merged = tape.independent_of_arguments(), False
+    for group in _sharing(tape, side=0):
+        with_weights = [
+            product for product in group if product.inputs[1] in fixed or _is_outside(product, 1)
+        ]
+        # Were the left operand fixed too, one right operand might depend on another product.
+        if len(with_weights) > 1 and group[0].inputs[0] not in fixed:
+            _merge(with_weights, axis=1)
+            merged = True
+    return merged
 
 
-def _merge_by_right_operand(tape: Tape, *, weights: bool) -> None:
-    fixed = tape.independent_of_arguments()
-    groups = [g for g in _sharing(tape.entries, side=1) if (g[0].inputs[1] in fixed) == weights]
+def _is_outside(product: Entry, side: int) -> bool:
+    """Whether the product is in a loop, and this operand is the same at every step."""
+    return bool(product.loop) and not product.inputs[side].loop
+
+
+def _merge_by_right_operand(tape: Tape, *, weights: bool) -> bool:
+    fixed, merged = tape.independent_of_arguments(), False
+    groups = [g for g in _sharing(tape, side=1) if (g[0].inputs[1] in fixed) == weights]
     for group in sorted(groups, key=len, reverse=True)[:_MAX_SHARED_OPERANDS]:
-        if independent := _independent_sets(tape, set(group)):
-            for products in independent:
-                _merge(sorted(products, key=_in_time), axis=0)
-            simplify(tape)
+        if merged:
+            simplify(tape)  # Finding independent products needs the entries in their new order.
+        independent = _independent_sets(tape, set(group))
+        for products in independent:
+            _merge(sorted(products, key=_in_time), axis=0)
+        merged = bool(independent)
+    return merged
 
 
 def _independent_sets(tape: Tape, members: set[Entry]) -> list[list[Entry]]:
@@ -123,79 +148,36 @@ def _in_time(entry: Entry) -> int:
     return entry.step or 0
 
 
-def _merge_sums(tape: Tape) -> None:
-    users = tape.users()
-    for total in [e for e in tape.entries if _is_plain_sum(e) and not _is_partial_sum(e, users)]:
-        products: dict[Shape, list[Entry]] = defaultdict(list)
+def _merge_sums(tape: Tape) -> bool:
+    users, changed = tape.users(), False
+    for total in [e for e in tape.entries if is_plain_sum(e) and not is_partial_sum(e, users)]:
+        products: dict[tuple[Shape, Loop | None], list[Entry]] = defaultdict(list)
         others: list[Entry] = []
-        for term in sorted(_terms_of(total, users), key=_in_time):
-            core = _without_reshaping(term, users)
+        for term in sorted(terms_of(total, users), key=_in_time):
+            core = without_reshaping(term, users)
             if core and is_product(core):
-                products[core.shape].append(core)
+                products[core.shape, core.loop].append(core)
             else:
                 others.append(core or term)
-        is_long = len(others) >= 8 and total.size <= _MAX_STACKED_TERM
+        is_long = len(others) >= 8 and total.size <= MAX_STACKED_TERM
         if not is_long and all(len(group) == 1 for group in products.values()):
             continue
         if is_long:
             others = [_sum_of_rows(total, others)]
         terms = [_sum_of_products(total, group) for group in products.values()] + others
-        merged, *rest = [_reshaped(total, term, total.shape) for term in terms]
+        merged, *rest = [reshaped(total, term, total.shape) for term in terms]
         for term in rest:
             merged = total.beside(add, (merged, term), total.shape)
         total.become(merged)
-    simplify(tape)
-
-
-def _is_partial_sum(entry: Entry, users: Users) -> bool:
-    """Whether it is a sum that only a larger sum reads."""
-    user, *others = users[entry]
-    return not others and user is not None and _is_plain_sum(entry) and _is_plain_sum(user)
-
-
-def _terms_of(total: Entry, users: Users) -> list[Entry]:
-    """The terms of a sum of sums, from left to right."""
-    terms = []
-    pending = list(reversed(total.inputs))
-    while pending:
-        term = pending.pop()
-        if _is_partial_sum(term, users):
-            pending.extend(reversed(term.inputs))
-        else:
-            terms.append(term)
-    return terms
-
-
-def _without_reshaping(term: Entry, users: Users) -> Entry | None:
-    """What a term is before it is reshaped, or None if something besides the sum reads it."""
-    if len(users[term]) > 1:
-        return None
-    if term.op is reshape:
-        return _without_reshaping(term.inputs[0], users)
-    if term.is_transpose:  # (A B)ᵀ = Bᵀ Aᵀ, as in the gradient of `x @ W.T`.
-        inner = _without_reshaping(term.inputs[0], users)
-        if inner and is_product(inner) and inner.shape == term.shape[::-1]:
-            a, b = inner.inputs
-            return _product(inner, _transposed(b), _transposed(a))
-    return term
-
-
-def _is_plain_sum(entry: Entry) -> bool:
-    return (
-        entry.op is add
-        and entry.dtype.kind == "f"
-        and all(
-            type(x) is Entry and (x.shape, x.dtype) == (entry.shape, entry.dtype)
-            for x in entry.inputs
-        )
-    )
+        changed = True
+    return changed
 
 
 def _sum_of_products(at: Entry, group: list[Entry]) -> Entry:
     if len(group) == 1:
         return group[0]
     left, right = ([product.inputs[side] for product in group] for side in (0, 1))
-    return _product(at, _joined(at, left, axis=1), _joined(at, right, axis=0))
+    return product_of(at, _joined(at, left, axis=1), _joined(at, right, axis=0))
 
 
 def _sum_of_rows(at: Entry, terms: list[Entry]) -> Entry:
@@ -206,24 +188,25 @@ def _sum_of_rows(at: Entry, terms: list[Entry]) -> Entry:
             x: Entry = term.inputs[0]
             if x.dtype == term.dtype and len(x.shape) == 2:
                 return x
-        return _reshaped(term, term, (1, term.size))
+        return reshaped(term, term, (1, term.size))
 
     matrix = _joined(at, [rows(term) for term in terms], axis=0)
     return at.beside(reductions.sum, (matrix,), (at.size,), axis=0, keepdims=False)
 
 
-def _drop_unread_columns(tape: Tape) -> None:
+def _drop_unread_columns(tape: Tape) -> bool:
     """(A B)[:, s] = A B[:, s]. In the gradient of [h, x], often only h's part is read."""
-    users = tape.users()
+    users, changed = tape.users(), False
     for product in [entry for entry in tape.entries if is_product(entry)]:
         reader = _only_reader(product, users)
         if reader and reader.op is reshape and reader.shape == product.shape[1:]:
             reader = _only_reader(reader, users)  # A single row is read as a vector.
         if reader and (columns := _columns_read(reader)):
             a, b = product.inputs
-            narrow = _product(product, a, _block(product, b, 1, columns.start, columns.stop))
-            reader.become(_reshaped(reader, narrow, reader.shape))
-    simplify(tape)
+            narrow = product_of(product, a, _block(product, b, 1, columns.start, columns.stop))
+            reader.become(reshaped(reader, narrow, reader.shape))
+            changed = True
+    return changed
 
 
 def _only_reader(entry: Entry, users: Users) -> Entry | None:

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 
 from tinygrad_rnn.compiler import stand_ins
+from tinygrad_rnn.compiler.loops.forward import record_scan
 from tinygrad_rnn.compiler.stand_ins import ArrayStandIn
-from tinygrad_rnn.compiler.tape import Entry, Field, Tape, is_built_in
+from tinygrad_rnn.compiler.tape import Entry, Field, Loop, Tape, is_built_in, row, stacked
 from tinygrad_rnn.compiler.views import Views
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.details.arrays import frozen_copy, memory_of, to_array
 from tinygrad_rnn.engine.details.messages import describe
 from tinygrad_rnn.engine.details.updates import store, stored_grad
 from tinygrad_rnn.engine.graph import Array, Value, next_serial, value_of
+from tinygrad_rnn.engine.loops import Body
 from tinygrad_rnn.engine.ops.elementwise import identity, power
 from tinygrad_rnn.engine.ops.essentials import cross_entropy
 from tinygrad_rnn.engine.ops.indexing import getitem
 from tinygrad_rnn.engine.ops.logic import random_like
 from tinygrad_rnn.engine.primitive import Primitive
 from tinygrad_rnn.engine.tensor import Tensor
-from tinygrad_rnn.engine.trees import Tree, map_leaves
+from tinygrad_rnn.engine.trees import Tree, leaves, map_leaves
 
 _LARGE_CONSTANT = 4096  # In bytes. From this size, constants that share memory share an entry.
 
@@ -35,16 +39,40 @@ class ArgumentIsChanged(Exception):
         self.index = index
 
 
-class Recorder:
-    """Recorded arrays never change, so each array names one entry."""
+class CannotLoop(Exception):
+    """A `scan` must be recorded in another way: with its last step apart, or else unrolled."""
 
-    def __init__(self) -> None:
+    def __init__(self, reason: str, last_step: bool = False) -> None:
+        super().__init__(reason)
+        self.last_step = last_step
+
+
+class Style(NamedTuple):
+    """How to record. The default puts every step of a `scan` on the tape."""
+
+    loops: bool = False
+    last_steps_apart: int = 0  # This many steps of each `scan` come after its loop.
+    named: bool = False  # Whether entries get their Tensors' names. That keeps every value alive.
+    differentiable: bool = False  # Whether results that need a gradient get a reverse pass too.
+
+    def after(self, failure: CannotLoop) -> Style:
+        """The style to try next."""
+        if failure.last_step and not self.last_steps_apart:
+            return self._replace(last_steps_apart=1)
+        return self._replace(loops=False)
+
+
+class Recorder:
+    """Recorded arrays never change, so each array names one entry for as long as it lives."""
+
+    def __init__(self, style: Style) -> None:
+        self.style = style
         self.tape = Tape()
         self.start = next_serial()  # Older Tensors come from outside the function.
         self.views = Views(self.refuse)
         self.called_backward = False
         self.refusals: list[Exception] = []
-        self._entries: dict[int, tuple[Entry, Array]] = {}  # By the array's id, which it keeps.
+        self._entries: dict[int, tuple[Entry, weakref.ref[Array]]] = {}  # By the array's id.
         self._large_constants: dict[Hashable, Entry] = {}
         self._results: list[tuple[Tensor, Entry]] = []
         self.tensor_arguments: dict[Tensor, int] = {}  # Leaves, each with its index on the tape.
@@ -53,8 +81,27 @@ class Recorder:
         self._grads: dict[Tensor, Array | None] = {}  # What each `.grad` is in this run.
         self._grads_written: dict[Tensor, None] = {}  # An ordered set.
         self._grad_stand_ins: dict[Tensor, Tensor] = {}
+        self.has_tried_loops = False
+        self.last_states: set[Tensor] = set()  # The results of loops that are parts of a state.
+        self._loop: Loop | None = None  # The one whose body is being recorded.
+        self._reversed: dict[Loop, Loop] = {}  # For each reverse loop, its forward loop.
+        self._saved: dict[tuple[Loop, Entry], Entry] = {}
 
-    # The three methods that the engine calls.
+    # What the engine calls.
+
+    @property
+    def keeps_loops(self) -> bool:
+        return self.style.loops and not self._loop  # A `scan` in another's body is unrolled.
+
+    def scan(
+        self, f: Body, state: Tree, xs: Tree, steps: Sequence[int], times: range
+    ) -> tuple[Tree, Tree]:
+        self.has_tried_loops = True
+        try:
+            return record_scan(self, f, state, xs, steps, times)
+        except Exception as error:  # The function might catch it, and only then go wrong.
+            self.refusals.append(error)
+            raise
 
     def op(
         self, op: Primitive, inputs: tuple[Value, ...], options: dict[str, Any], result: Tensor
@@ -66,6 +113,8 @@ class Recorder:
             self._add_result(op, inputs, options, result)
         result.__class__ = stand_ins.class_for_result(op, inputs, result)
         self.views.note(op, inputs, options, result)
+        if result.stands_for_array:
+            result.inputs = result.arrays = ()  # An array keeps no other array alive.
         stand_ins.fail_as_python_does(op, result)
 
     def read(self, tensor: Tensor, field: Field | Literal["value"]) -> Tensor | None:
@@ -78,8 +127,10 @@ class Recorder:
                 )
             )
         if field == "data":
-            return self._stand_in(self.entry_of(tensor).example, tensor, field)
+            return self._stand_in(self._array_of(tensor), tensor, field)
         self._check_is_no_argument(tensor)
+        if tensor in self.last_states:
+            self.cannot_loop("the gradient of its last state is read")
         if tensor not in self._grads:
             self._grads[tensor] = self._first_grad(tensor)
         grad = self._grads[tensor]
@@ -93,8 +144,10 @@ class Recorder:
 
     def write(self, tensor: Tensor, field: Field, value: Tensor | None) -> None:
         self._check_is_no_argument(tensor)
+        if self._loop:
+            self.cannot_loop("its body writes to a Tensor")
         if field == "grad":
-            self._grads[tensor] = None if value is None else self.entry_of(value).example
+            self._grads[tensor] = None if value is None else self._array_of(value)
             self._grads_written[tensor] = None
             self.called_backward |= tensor.op is not None  # Only it gives results a gradient.
             return
@@ -102,7 +155,7 @@ class Recorder:
         if tensor.stands_for_array:
             self.views.write(tensor, value)
             return
-        new = self.entry_of(value).example
+        new = self._array_of(value)
         self._values_before.setdefault(tensor, value_of(tensor))
         store([tensor], [new])
 
@@ -124,17 +177,34 @@ class Recorder:
         inputs: Sequence[Any] = (),
         options: dict[str, Any] | None = None,
     ) -> Entry:
-        entry = Entry(op, tuple(inputs), options or {}, array.shape, array.dtype, array)
+        entry = Entry(op, tuple(inputs), options or {}, array.shape, array.dtype)
+        if not op:
+            entry.example = array
+        entry.find_loop()
+        entry.backward = modes.current.get().in_reverse_pass
         entry.position = len(self.tape.entries)
         self.tape.entries.append(entry)
-        self._entries[id(array)] = entry, array
+        self._name(entry, array)
         return entry
+
+    def _name(self, entry: Entry, array: Array) -> None:
+        self._entries[id(array)] = entry, weakref.ref(array)
+
+    def _named_by(self, array: Array | None) -> Entry | None:
+        found = self._entries.get(id(array))
+        return found[0] if found and found[1]() is array else None
+
+    def _array_of(self, tensor: Tensor) -> Array:
+        """An array that names the Tensor's entry. Two Tensors from outside may share their own."""
+        entry = self.entry_of(tensor)
+        array: Array = value_of(tensor) if entry.op else entry.example
+        return array
 
     def _constant(self, array: Array) -> Entry:
         memory = memory_of(array) if array.nbytes >= _LARGE_CONSTANT else None
         entry = self._large_constants.get(memory) or self._add(array)
         entry.constant = True
-        self._entries[id(array)] = entry, array
+        self._name(entry, array)
         if memory:
             self._large_constants[memory] = entry
         return entry
@@ -143,19 +213,19 @@ class Recorder:
         array = value_of(tensor)
         if tensor.serial < self.start and tensor not in self._values_before:
             return self._read_from_outside(tensor, "data", array)
-        if id(array) in self._entries:
-            entry, _ = self._entries[id(array)]
-        elif tensor.origin == "op":
+        entry = self._named_by(array)
+        if entry and entry.loop and entry.loop != self._loop:
+            return self._saved_for_this_step(entry)
+        if not entry and tensor.origin == "op":
             self.refuse(
                 RuntimeError(
                     f"{describe(tensor)} was computed in another thread, which tg.jit cannot "
                     "record. Compute it in the function's own thread."
                 )
             )
-        else:
-            entry = self._constant(array)
+        entry = entry or self._constant(array)
         if not entry.op and not entry.name:
-            entry.name = _label(tensor)
+            entry.name = tensor.name if self._loop else _label(tensor)
         return entry
 
     def _read_from_outside(self, tensor: Tensor, field: Field, array: Array) -> Entry:
@@ -171,7 +241,7 @@ class Recorder:
             entry = self._add(array.view())
             entry.name = tensor.name if field == "data" else f"{tensor.name or 'p'}_grad"
             self.tape.reads[tensor, field] = entry
-            self._entries[id(array)] = entry, array
+            self._name(entry, array)
         return self.tape.reads[tensor, field]
 
     def _first_grad(self, tensor: Tensor) -> Array | None:
@@ -187,7 +257,7 @@ class Recorder:
         self, op: Primitive, inputs: tuple[Value, ...], options: dict[str, Any], result: Tensor
     ) -> None:
         sources = [self.entry_of(x) if isinstance(x, Tensor) else x for x in inputs]
-        if id(value_of(result)) in self._entries:  # The op returned its input.
+        if self._named_by(value_of(result)):  # The op returned its input.
             store([result], [value_of(result).view()])
         if op is getitem and any(x.dtype == bool and not x.constant for x in sources[1:]):
             self.refuse(
@@ -207,9 +277,17 @@ class Recorder:
             entry = self._add(value_of(result), op, sources, options)
             if may_have_effects or _may_fail(entry):
                 self.tape.effects.append(entry)
-        entry.step = result.step
-        entry.backward = modes.current.get().in_reverse_pass
-        self._results.append((result, entry))
+            if not op.pure:
+                entry.loop = self._loop  # It runs at every step, whatever its inputs are.
+            if not is_built_in(op):
+                _keep_examples(entry, inputs)
+        if not self._loop:
+            entry.step = result.step
+        self._note_name(result, entry)
+
+    def _note_name(self, result: Tensor, entry: Entry) -> None:
+        if self.style.named:  # A name is given after the op has run, so it is read at the end.
+            self._results.append((result, entry))
 
     def _redo_in_float32(
         self, op: Primitive, inputs: tuple[Value, ...], narrow: list[int], result: Tensor
@@ -217,7 +295,63 @@ class Recorder:
         redone = op(*[x.astype(np.float32) if i in narrow else x for i, x in enumerate(inputs)])
         store([result], [value_of(redone)])
         result.inputs, result.arrays = redone.inputs, redone.arrays
-        self._results.append((result, self.entry_of(redone)))
+        self._note_name(result, self.entry_of(redone))
+
+    # Loops.
+
+    @contextmanager
+    def inside(self, loop: Loop) -> Iterator[Loop]:
+        """Record what the block computes as the body of this loop."""
+        if self._loop:
+            self.cannot_loop("its gradient is taken in the body of another")
+        self._loop = loop
+        try:
+            yield loop
+        finally:
+            self._loop = None
+
+    def new_loop(self, steps: int, *, reverse: bool) -> AbstractContextManager[Loop]:
+        return self.inside(Loop(len(self.tape.entries), steps, reverse))
+
+    def new_reverse_loop(self, forward: Loop) -> AbstractContextManager[Loop]:
+        loop = Loop(len(self.tape.entries), forward.steps, not forward.reverse)
+        self._reversed[loop] = forward
+        return self.inside(loop)
+
+    def new_result(self, op: Primitive, inputs: list[Entry], loop: Loop, example: Array) -> Tensor:
+        """The result of one of the ops that lead into a loop or out of it."""
+        result = Tensor.wrap(example.view())
+        result.origin = "op"
+        self._note_name(result, self._add(value_of(result), op, inputs, {"loop": loop}))
+        return result
+
+    def tensor_for(self, entry: Entry, example: Array) -> Tensor:
+        """Another Tensor for an entry, with no graph behind it."""
+        tensor = Tensor.wrap(example.view())
+        self._name(entry, value_of(tensor))
+        return tensor
+
+    def note_last_state(self, part: Tensor) -> None:
+        """In the plain call it is a node of the last step, and may be a view of another array."""
+        self.last_states.add(part)
+        self.views.on_write[part] = lambda new: self.cannot_loop("its last state is written to")
+
+    def _saved_for_this_step(self, entry: Entry) -> Entry:
+        """A reverse loop reads a value of the forward loop from a stack of all its steps."""
+        loop, forward = self._loop, entry.loop
+        if not loop or not forward or self._reversed.get(loop) != forward:
+            self.cannot_loop("a value of its body is used outside it")
+        if (loop, entry) not in self._saved:
+            saved = entry.beside(stacked, [entry], (loop.steps, *entry.shape), loop=forward)
+            self._saved[loop, entry] = saved.beside(row, [saved], entry.shape, loop=loop)
+            for made in (saved, self._saved[loop, entry]):
+                made.position, made.backward = len(self.tape.entries), True
+                self.tape.entries.append(made)
+        return self._saved[loop, entry]
+
+    def cannot_loop(self, reason: str, *, last_step: bool = False) -> NoReturn:
+        self.refusals.append(CannotLoop(reason, last_step))
+        raise self.refusals[-1]
 
     # Stand-ins.
 
@@ -270,18 +404,19 @@ class Recorder:
             raise self.refusals[0]
         tape = self.tape
         tape.result_tree = map_leaves(self._result, returned)
+        tape.calls_backward = self.called_backward
         for tensor in self._values_before:
             if tensor.serial < self.start:
                 tape.writes[tensor, "data"] = self.entry_of(tensor)
         for tensor in self._grads_written:
             if tensor.serial >= self.start:
                 continue
-            if self._grads[tensor] is None:
-                tape.left_without_grad.append(tensor)
+            if grad := self._named_by(self._grads[tensor]):
+                tape.writes[tensor, "grad"] = grad
             else:
-                tape.writes[tensor, "grad"], _ = self._entries[id(self._grads[tensor])]
-        for tensor, entry in self._results:  # A name is given after the op has run.
-            entry.name = entry.name or _label(tensor)
+                tape.left_without_grad.append(tensor)
+        for tensor, entry in self._results:
+            entry.name = entry.name or (tensor.name if entry.step is None else _label(tensor))
         self.tape = Tape(reads=tape.reads, entries=list(tape.entries))
         return tape
 
@@ -299,6 +434,12 @@ class Recorder:
             )
         return ...
 
+    def outcome(self, returned: Tree) -> list[Value]:
+        """The values that the run returned and wrote."""
+        updated = [x for x in self._values_before if x.serial < self.start]
+        grads = [self._grads[x] for x in self._grads_written if x.serial < self.start]
+        return [value_of(x) for x in (*leaves(returned), *updated, *grads)]
+
     def undo(self) -> None:
         store(list(self._values_before), list(self._values_before.values()))
 
@@ -308,6 +449,13 @@ def _label(tensor: Tensor) -> str | None:
     if tensor.name and tensor.step is not None:
         return f"{tensor.name}{tensor.step}"
     return tensor.name
+
+
+def _keep_examples(entry: Entry, inputs: tuple[Value, ...]) -> None:
+    """A user's op may fail on other values than these, and it is run again to be examined."""
+    for source, given in zip(entry.inputs, inputs, strict=True):
+        if type(source) is Entry and source.op:
+            source.example = value_of(given)
 
 
 def _may_fail(entry: Entry) -> bool:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from tinygrad_rnn.compiler.recorder import Recorder
+from tinygrad_rnn.compiler.recorder import ArgumentIsChanged, CannotLoop, Recorder, Style
 from tinygrad_rnn.compiler.tape import ReversePass, Tape
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.details.guards import check_leaves_are_unchanged
@@ -20,25 +21,48 @@ from tinygrad_rnn.engine.reverse import backpropagate
 from tinygrad_rnn.engine.tensor import Tensor, seed_for
 from tinygrad_rnn.engine.trees import Tree, leaves
 
+Function = Callable[..., Any]
 
-def record(f: Callable[..., Any], arrays: Sequence[Value], *, differentiable: bool = False) -> Tape:
+
+def record(f: Function, arrays: Sequence[Value], style: Style | None = None) -> Tape:
     """The tape of `f`, called with a Tensor for each array.
-
-    If it is `differentiable`, results that need a gradient get their reverse pass recorded too.
 
     >>> [entry.op for entry in record(tg.tanh, [np.ones(2)]).entries]
     [None, <op tanh>]
     """
-    recorder = Recorder()
+    style = style or Style()
+    with _recording(style) as recorder:
+        returned = f(*[recorder.argument(array) for array in arrays])
+        tape = recorder.finish(returned)
+        if style.differentiable and not tape.calls_backward:
+            tape.reverse_pass = _record_reverse_pass(recorder, returned)
+    return tape
+
+
+def outcome(f: Function, arrays: Sequence[Value], style: Style) -> list[Value]:
+    """The values that `f` returns and writes while it is recorded."""
+    with _recording(style) as recorder:
+        returned = f(*[recorder.argument(array) for array in arrays])
+        recorder.finish(returned)
+        return recorder.outcome(returned)
+
+
+@contextmanager
+def _recording(style: Style) -> Iterator[Recorder]:
+    recorder = Recorder(style)
     try:
-        with modes.using(recorder=recorder):
-            returned = f(*[recorder.argument(array) for array in arrays])
-            tape = recorder.finish(returned)
-            if differentiable and not recorder.called_backward:
-                tape.reverse_pass = _record_reverse_pass(recorder, returned)
+        with modes.using(recorder=recorder), np.errstate():
+            yield recorder
+    except ArgumentIsChanged:
+        raise
+    except Exception as error:
+        if not recorder.has_tried_loops:
+            raise
+        # After a loop the values are only examples, so they may be the cause of any error.
+        first = [*recorder.refusals, error][0]
+        raise CannotLoop(str(first), isinstance(first, CannotLoop) and first.last_step) from error
     finally:
         recorder.undo()
-    return tape
 
 
 def _record_reverse_pass(recorder: Recorder, returned: Tree) -> ReversePass | None:
@@ -59,6 +83,8 @@ def _record_reverse_pass(recorder: Recorder, returned: Tree) -> ReversePass | No
             check_leaves_are_unchanged(nodes)
             gradients = backpropagate(total, seed_for(total), nodes=nodes)
         except Exception as error:  # The plain call would raise it only in `backward()`.
+            if recorder.has_tried_loops:
+                raise
             found.error = error.with_traceback(None)
             gradients = {}
 
@@ -75,7 +101,9 @@ def _record_reverse_pass(recorder: Recorder, returned: Tree) -> ReversePass | No
 
     # Each output is used once by its own term of the sum.
     uses = Counter(id(x) for node in nodes for x in node.inputs)
-    found.used_inside = {i for i, x in outputs.items() if uses[id(x)] > 1}
+    found.used_inside = {
+        i for i, x in outputs.items() if uses[id(x)] > 1 or x in recorder.last_states
+    }
     for i, x in outputs.items():
         if x.serial < recorder.start or x in recorder.given_as:
             found.unchanged[i] = recorder.given_as.get(x, x)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from tinygrad_rnn.engine.graph import Array, Value, freeze, value_of
 from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.engine.trees import Tree, map_leaves
 
+if TYPE_CHECKING:
+    from tinygrad_rnn.compiler.native.memory import Workspace
+
 Outputs = tuple[Sequence[Array], Sequence[Array], Sequence[Array]]
 
 
@@ -28,17 +32,37 @@ class Program(Protocol):
         """The results, the new `.data` (read-only) and the new `.grad`, in arrays of their own."""
 
 
-def program_builder(backend: str) -> Callable[[Tape], Program]:
-    if backend not in ("auto", "numpy", "numba"):
-        raise ValueError(f"backend must be 'auto', 'numpy' or 'numba', not {backend!r}")
-    has_numba = backend != "numpy" and find_spec("numba") is not None
-    if backend == "numba" and not has_numba:
-        raise ImportError(
-            """backend='numba' needs the [fast] extra: pip install "tinygrad-rnn[fast]\""""
-        )
-    if backend == "numba":
-        return _native_program
-    return _best_program if has_numba else _numpy_program
+class Backend:
+    """Builds the programs of one jitted function, and holds what they share."""
+
+    def __init__(self, name: str) -> None:
+        if name not in ("auto", "numpy", "numba"):
+            raise ValueError(f"backend must be 'auto', 'numpy' or 'numba', not {name!r}")
+        self.name = name
+        self.has_numba = name != "numpy" and find_spec("numba") is not None
+        if name == "numba" and not self.has_numba:
+            raise ImportError(
+                """backend='numba' needs the [fast] extra: pip install "tinygrad-rnn[fast]\""""
+            )
+        self.lock = threading.RLock()  # The programs share their memory, so callers take turns.
+        self.workspace: Workspace | None = None
+        self.weight_copies: dict[Tensor, Tensor] = {}  # Backward replays read these.
+
+    def build(self, tape: Tape) -> Program:
+        if not self.has_numba:
+            return _numpy_program(tape)
+        if reason := _why_numba_cannot_run():
+            if self.name == "numba":
+                raise RuntimeError(
+                    f"backend='numba' cannot run here: {reason}. Use backend='auto'."
+                )
+            warnings.warn(f"tg.jit replays with NumPy, which is slower: {reason}.", stacklevel=1)
+            return _numpy_program(tape)
+        from tinygrad_rnn.compiler.native.memory import Workspace
+        from tinygrad_rnn.compiler.native.program import NativeProgram
+
+        self.workspace = self.workspace or Workspace()
+        return NativeProgram(tape, self.workspace)
 
 
 def _numpy_program(tape: Tape) -> Program:
@@ -56,21 +80,6 @@ def _numpy_program(tape: Tape) -> Program:
     return program
 
 
-def _native_program(tape: Tape) -> Program:
-    if reason := _why_numba_cannot_run():
-        raise RuntimeError(f"backend='numba' cannot run here: {reason}. Use backend='auto'.")
-    from tinygrad_rnn.compiler.native.program import NativeProgram
-
-    return NativeProgram(tape)
-
-
-def _best_program(tape: Tape) -> Program:
-    if reason := _why_numba_cannot_run():
-        warnings.warn(f"tg.jit replays with NumPy, which is slower: {reason}.", stacklevel=1)
-        return _numpy_program(tape)
-    return _native_program(tape)
-
-
 @cache
 def _why_numba_cannot_run() -> str | None:
     try:
@@ -81,11 +90,11 @@ def _why_numba_cannot_run() -> str | None:
 
 
 class Replay:
-    def __init__(self, tape: Tape, build: Callable[[Tape], Program]) -> None:
+    def __init__(self, tape: Tape, backend: Backend) -> None:
         expand(tape)
         merge_products(tape)
-        self.program = build(tape)
-        self.result_tree = tape.result_tree
+        self.program = backend.build(tape)
+        self.result_tree, self.calls_backward = tape.result_tree, tape.calls_backward
         self.with_grad = [tensor for tensor, field in tape.reads if field == "grad"]
         self.without_grad = tape.found_without_grad
         self.updated = [tensor for tensor, field in tape.writes if field == "data"]

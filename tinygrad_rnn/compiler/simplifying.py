@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import heapq
-import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tinygrad_rnn.compiler.tape import Entry, Tape
+from tinygrad_rnn.compiler.ordering import after_their_inputs
+from tinygrad_rnn.compiler.tape import Entry, Tape, carried, distinct_part, needed_for, row, stacked
 from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.ops.elementwise import add, astype, divide, identity
 from tinygrad_rnn.engine.ops.essentials import hadamard
@@ -19,45 +18,53 @@ from tinygrad_rnn.engine.primitive import Primitive
 
 
 def simplify(tape: Tape) -> None:
-    """Drop dead and repeated work, and put what is left in an order that can run."""
+    """Drop dead and repeated work, and list the entries that a pass has made."""
+    roots = [*tape.outputs, *tape.effects]
     effects = set(tape.effects)
     replaced: dict[Entry, Entry] = {}
     computed: dict[Any, Entry] = {}
-    ordered = _in_running_order([*tape.outputs, *tape.effects])
+    ordered = after_their_inputs([*tape.entries, *roots])
     for entry in ordered:
-        entry.inputs = tuple([replaced.get(x, x) for x in entry.inputs])
-        if entry in effects:
+        if not replaced.keys().isdisjoint(entry.inputs):
+            entry.inputs = tuple([replaced.get(x, x) for x in entry.inputs])
+        entry.find_loop()
+        if entry in effects or entry.op is carried or not (entry.op or entry.constant):
             continue
-        same = _shortcut(entry)
-        if same is entry and (entry.op or entry.constant):
-            same = computed.setdefault(fingerprint(entry), entry)
+        same = _shortcut(entry) or computed.setdefault(fingerprint(entry), entry)
         if same is not entry:
             replaced[entry] = same
             same.name = same.name or entry.name
     tape.results = [replaced.get(x, x) for x in tape.results]
     tape.writes = {key: replaced.get(x, x) for key, x in tape.writes.items()}
-    live = {*tape.outputs, *tape.effects}
-    for entry in reversed(ordered):
-        if entry in live:
-            live.update(entry.inputs)
-    tape.entries = [entry for entry in ordered if entry in live]
+    for entry in ordered:
+        if entry.next:
+            entry.next = replaced.get(entry.next, entry.next)
+    tape.entries = ordered
+    drop_dead(tape)
+
+
+def drop_dead(tape: Tape) -> None:
+    live = needed_for([*tape.outputs, *tape.effects])
+    tape.entries = [entry for entry in tape.entries if entry in live]
 
 
 def fingerprint(entry: Entry) -> tuple[Any, ...]:
     """Equal for entries that compute the same thing. As text, 1 and 1.0 stay apart."""
     if entry.constant:
-        return entry.shape, entry.dtype, np.asarray(entry.example).tobytes()
+        return entry.shape, entry.dtype, distinct_part(entry.example).tobytes()
     inputs = [x if type(x) is Entry else repr(x) for x in entry.inputs]
-    return entry.op, repr(entry.options), *inputs
+    return entry.op, repr(entry.options) if entry.options else "", *inputs
 
 
-def _shortcut(entry: Entry) -> Entry:
-    """An earlier entry that has the same value as `entry`, or else `entry` itself."""
+def _shortcut(entry: Entry) -> Entry | None:
+    """An earlier entry that has the same value as `entry`, if a rule finds one."""
     rule = _SHORTCUTS.get(entry.op)
-    same = rule(entry) if rule and type(entry.inputs[0]) is Entry else None
+    if not rule or type(entry.inputs[0]) is not Entry:
+        return None
+    same = rule(entry)
     if type(same) is Entry and (same.shape, same.dtype) == (entry.shape, entry.dtype):
         return same
-    return entry
+    return None
 
 
 # Each of these gives the value that an entry repeats, provided that the shape and dtype match.
@@ -80,7 +87,7 @@ def _transposed_twice(entry: Entry) -> Value:
 
 def _multiplied_by_one(entry: Entry) -> Value:
     g, x = entry.inputs  # A reverse pass starts from g = 1.
-    return x if g.constant and np.all(g.example == 1) else None
+    return x if g.constant and np.all(distinct_part(g.example) == 1) else None
 
 
 def _divided_by_one(entry: Entry) -> Value:
@@ -90,7 +97,7 @@ def _divided_by_one(entry: Entry) -> Value:
 
 def _added_to_zero(entry: Entry) -> Value:
     for x, other in (entry.inputs, reversed(entry.inputs)):
-        if type(x) is Entry and x.constant and not x.example.any():
+        if type(x) is Entry and x.is_zeros:
             return other
     return None
 
@@ -112,6 +119,14 @@ def _indexed(entry: Entry) -> Value:
     return None
 
 
+def _stacked_rows(entry: Entry) -> Value:
+    """The rows of a sequence, stacked, are the sequence."""
+    (x,) = entry.inputs
+    if not x.loop:  # It is the same at every step.
+        entry.op, entry.options = broadcast_to, {"shape": entry.shape}
+    return x.inputs[0] if x.op is row else None
+
+
 def _is_one_row(pattern: Pattern) -> bool:
     return len(pattern) == 1 and type(pattern[0]) is int
 
@@ -126,30 +141,5 @@ _SHORTCUTS: dict[Primitive | None, Callable[[Entry], Value]] = {
     divide: _divided_by_one,
     add: _added_to_zero,
     getitem: _indexed,
+    stacked: _stacked_rows,
 }
-
-
-def _in_running_order(roots: list[Entry]) -> list[Entry]:
-    """What `roots` need, each entry after its inputs and otherwise by its position."""
-    users: dict[Entry, list[Entry]] = {root: [] for root in roots}
-    found = list(users)
-    waiting = {}
-    for entry in found:
-        sources = entry.sources
-        waiting[entry] = len(sources)
-        for source in sources:
-            if source not in users:
-                users[source] = []
-                found.append(source)
-            users[source].append(entry)
-    ties = itertools.count()
-    ready = sorted((entry.position, next(ties), entry) for entry in found if not waiting[entry])
-    ordered = []
-    while ready:
-        entry = heapq.heappop(ready)[2]
-        ordered.append(entry)
-        for user in users[entry]:
-            waiting[user] -= 1
-            if not waiting[user]:
-                heapq.heappush(ready, (user.position, next(ties), user))
-    return ordered

@@ -6,7 +6,8 @@ only one, so there a gradient that is `None` is held as zeros.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,18 @@ import numpy as np
 from tinygrad_rnn.compiler.call import Call
 from tinygrad_rnn.compiler.captured import CapturedState
 from tinygrad_rnn.compiler.external import collector_paused
+from tinygrad_rnn.compiler.randomness import random_sources
+from tinygrad_rnn.compiler.recorder import Style
 from tinygrad_rnn.compiler.tape import Entry, Tape
 from tinygrad_rnn.compiler.verifying import same_outcome, verified_recording
+from tinygrad_rnn.engine.details.draws import rewinding
 from tinygrad_rnn.engine.details.updates import store, stored_grad
-from tinygrad_rnn.engine.graph import Array
+from tinygrad_rnn.engine.graph import Array, Value
 from tinygrad_rnn.engine.tensor import Tensor
 
 
 def standalone_tape(f: Callable[..., Any], call: Call) -> Tape:
-    tape = _tape_with_grads(f, call, [], [])
+    tape, style = _verified(f, call)
     started = [x for x in tape.found_without_grad if (x, "grad") in tape.writes]
     cleared = [x for x in tape.left_without_grad if (x, "grad") in tape.reads]
     if not started and not cleared:
@@ -30,13 +34,17 @@ def standalone_tape(f: Callable[..., Any], call: Call) -> Tape:
 
     both = started + cleared
     zeros = [np.zeros(x.shape, x.dtype) for x in both]
-    from_none = _tape_with_grads(f, call, both, [None] * len(both))
-    if not same_outcome(from_none, _tape_with_grads(f, call, both, zeros)):
+    with _finding_grads(both, [None] * len(both)):
+        from_none = _outcome(f, call, style)
+    with _finding_grads(both, zeros):
+        from_zeros = _outcome(f, call, style)
+    if not same_outcome(from_none, from_zeros):
         raise RuntimeError(
             "this function does one thing while a gradient is None and another once it is set, "
             "and one program cannot do both. Clear the gradients at the function's start."
         )
-    tape = _tape_with_grads(f, call, started, zeros[: len(started)])
+    with _finding_grads(started, zeros[: len(started)]):
+        tape, _ = _verified(f, call)
     for tensor in cleared:
         entry = Entry(None, (), {}, tensor.shape, tensor.dtype)
         entry.become_zeros()
@@ -44,15 +52,24 @@ def standalone_tape(f: Callable[..., Any], call: Call) -> Tape:
     return tape
 
 
-def _tape_with_grads(
-    f: Callable[..., Any], call: Call, tensors: Sequence[Tensor], grads: Sequence[Array | None]
-) -> Tape:
-    """The tape of a call that finds these gradients on these tensors."""
+def _verified(f: Callable[..., Any], call: Call) -> tuple[Tape, Style]:
+    before = CapturedState(f, call.fixed, {})
+    with collector_paused():
+        verified = verified_recording(f, call, {}, before, Style(loops=True, named=True))
+    return verified.tape, verified.style
+
+
+def _outcome(f: Callable[..., Any], call: Call, style: Style) -> list[Value]:
+    with rewinding(random_sources(CapturedState(f, call.fixed, {}))):
+        return call.outcome(f, style)
+
+
+@contextmanager
+def _finding_grads(tensors: Sequence[Tensor], grads: Sequence[Array | None]) -> Iterator[None]:
+    """Inside the block, these tensors have these gradients."""
     real_grads = [stored_grad(tensor) for tensor in tensors]
     try:
         store(differentiated=tensors, grads=grads)
-        before = CapturedState(f, call.fixed, {})
-        with collector_paused():
-            return verified_recording(f, call, {}, before, differentiable=False).tape
+        yield
     finally:
         store(differentiated=tensors, grads=real_grads)

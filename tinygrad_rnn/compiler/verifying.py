@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
-import random
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,13 +10,13 @@ import numpy as np
 from tinygrad_rnn.compiler.call import ARRAYS, Call
 from tinygrad_rnn.compiler.captured import TYPE_TESTS, CapturedState, Place
 from tinygrad_rnn.compiler.external import ExternalReads
-from tinygrad_rnn.compiler.recorder import ArgumentIsChanged
+from tinygrad_rnn.compiler.randomness import random_sources, states_after, states_of
+from tinygrad_rnn.compiler.recorder import ArgumentIsChanged, CannotLoop, Style
 from tinygrad_rnn.compiler.simplifying import fingerprint
-from tinygrad_rnn.compiler.tape import Entry, Tape, is_built_in
-from tinygrad_rnn.engine.details.draws import RandomSource, rewinding, state_of
+from tinygrad_rnn.compiler.tape import Tape
+from tinygrad_rnn.engine.details.draws import RandomSource, rewinding
 from tinygrad_rnn.engine.graph import Value
-from tinygrad_rnn.engine.ops.logic import random_like
-from tinygrad_rnn.engine.trees import leaves, map_leaves
+from tinygrad_rnn.engine.trees import map_leaves
 
 Function = Callable[..., Any]
 
@@ -31,24 +29,21 @@ class NumbersSteerPython(Exception):
 
 class Verified(NamedTuple):
     tape: Tape
+    style: Style
+    why_unrolled: str  # Why a `scan` is not a loop on the tape, if it is not.
     before: CapturedState
     after: CapturedState
 
 
 def verified_recording(
-    f: Function,
-    call: Call,
-    places: dict[str, Place],
-    before: CapturedState,
-    *,
-    differentiable: bool = True,
+    f: Function, call: Call, places: dict[str, Place], before: CapturedState, style: Style
 ) -> Verified:
     """The tape of a call, with the Python values that `f` reaches before and after it.
 
     `places` gains the libraries' globals and the environment variables that `f` reads.
     """
     try:
-        verified = _record_twice(f, call, places, before, differentiable)
+        verified = _record_twice(f, call, places, before, style)
         if call.has_numbers():
             _check_numbers_can_vary(f, call, verified)
     except (ArgumentIsChanged, NumbersSteerPython):
@@ -58,12 +53,12 @@ def verified_recording(
             raise NumbersSteerPython(error) from error
         raise
     if before.names & TYPE_TESTS:
-        _check_arrays_act_as_tensors(f, call, before)
+        _check_arrays_act_as_tensors(f, call, verified)
     return verified
 
 
 def _record_twice(
-    f: Function, call: Call, places: dict[str, Place], before: CapturedState, differentiable: bool
+    f: Function, call: Call, places: dict[str, Place], before: CapturedState, style: Style
 ) -> Verified:
     """Whatever makes the second run differ from the first would be missing from a replay."""
     name = _name_of(f)
@@ -71,15 +66,19 @@ def _record_twice(
         raise RuntimeError(
             f"a replay of {name} cannot call next({before.iterators[0]}). {_PASS_IT_IN}."
         )
+    sources = random_sources(before)
+    why_unrolled = ""
+    while True:
+        try:
+            tape, has_all_draws = _record_once(f, call, style, sources)
+            break
+        except CannotLoop as error:
+            why_unrolled, style = str(error), style.after(error)
+    settled = CapturedState(f, call.fixed, {})
     external = ExternalReads()
-    sources = _random_sources(before)
-    with rewinding(sources):
-        tape = call.record(f, differentiable=differentiable)
-        settled = CapturedState(f, call.fixed, {})
-        after_one_run = _states(sources)
-        with external.watching():
-            again = call.record(f, differentiable=differentiable)
-        after = CapturedState(f, call.fixed, {})
+    with rewinding(sources), external.watching():
+        again = call.record(f, style)
+    after = CapturedState(f, call.fixed, {})
 
     if settled.found != after.found:
         raise RuntimeError(
@@ -92,7 +91,7 @@ def _record_twice(
             f"the first call of {name} sets {made} and differs from the "
             "next. Set that up beforehand, or make the first call without tg.jit."
         )
-    if not is_same or _states_after_replay(tape, sources) != after_one_run:
+    if not is_same or not has_all_draws:
         raise RuntimeError(
             f"two recordings of {name} differ: it draws random numbers, reads the clock or the "
             f"like, and a replay would repeat one value for ever. {_PASS_IT_IN}, or draw with "
@@ -106,7 +105,45 @@ def _record_twice(
     places.update(external.places)
     before.watch_external(places)
     after.watch_external(places)
-    return Verified(tape, before, after)
+    return Verified(tape, style, "" if style.loops else why_unrolled, before, after)
+
+
+def _record_once(
+    f: Function, call: Call, style: Style, sources: list[RandomSource]
+) -> tuple[Tape, bool]:
+    """The tape, and whether its ops make all the random draws that the function made."""
+    with rewinding(sources):
+        tape = call.record(f, style)
+        states = states_of(sources)
+    effects = tape.effects + (tape.reverse_pass.tape.effects if tape.reverse_pass else [])
+    return tape, states_after(effects, sources) == states
+
+
+class Precedent(NamedTuple):
+    """A verified recording. Its findings hold at other shapes too, if the ops are the same."""
+
+    ops: list[Any]
+    style: Style
+    captured: CapturedState
+
+    @staticmethod
+    def of(verified: Verified) -> Precedent:
+        return Precedent(_ops_of(verified.tape), verified.style, verified.after)
+
+    def tape_for(self, f: Function, call: Call) -> Tape | None:
+        """The tape of a call from a single run, or None if it has to be verified for itself."""
+        if not self.captured.unchanged():
+            return None
+        try:
+            tape, has_all_draws = _record_once(f, call, self.style, random_sources(self.captured))
+        except CannotLoop:
+            return None
+        is_alike = has_all_draws and _ops_of(tape) == self.ops and self.captured.unchanged()
+        return tape if is_alike else None
+
+
+def _ops_of(tape: Tape) -> list[Any]:
+    return [entry.op for entry in tape.entries if entry.op]
 
 
 def _check_numbers_can_vary(f: Function, call: Call, verified: Verified) -> None:
@@ -117,21 +154,20 @@ def _check_numbers_can_vary(f: Function, call: Call, verified: Verified) -> None
         raise NumbersSteerPython("no op reads one of them.")
     if "type" in names and names & {"float", "list"}:  # No stand-in can answer `type(x)`.
         raise NumbersSteerPython("it may ask for their type(). Use isinstance.")
-    if _differs(f, tape, call.varying_only(ARRAYS), verified.before):
+    if _differs(f, call, call.varying_only(ARRAYS), verified):
         raise NumbersSteerPython("it computes something else when they are arrays.")
 
 
-def _check_arrays_act_as_tensors(f: Function, call: Call, captured: CapturedState) -> None:
+def _check_arrays_act_as_tensors(f: Function, call: Call, verified: Verified) -> None:
     """A stand-in is a Tensor after all, so code that asks may take another branch for it."""
     if any(isinstance(x, np.ndarray) and not x.any() for x in call.values):
         args, keywords = map_leaves(_not_zero, (call.args, call.keywords))
         call = Call(args, keywords, call.kinds, call.fixed_positions)
-    with rewinding(_random_sources(captured)):
-        try:
-            tape = call.record(f)
-        except (ValueError, IndexError):  # It takes only the zeros that it was given.
-            return
-    if _differs(f, tape, call.varying_only(()), captured):
+    try:
+        differs = _differs(f, call, call.varying_only(()), verified)
+    except (ValueError, IndexError):  # It takes only the zeros that it was given.
+        return
+    if differs:
         raise RuntimeError(
             f"{_name_of(f)} computes something else when its arrays are Tensors, as they are "
             "under tg.jit. Look for a test such as isinstance(x, tg.Tensor), and move it out."
@@ -143,25 +179,28 @@ def _not_zero(x: Any) -> Any:
     return np.ones_like(x) if isinstance(x, np.ndarray) and not x.any() else x
 
 
-def _differs(f: Function, tape: Tape, plainer: Call, captured: CapturedState) -> bool:
-    """Whether a call with fewer stand-ins has another outcome than the tape had."""
-    try:
-        with rewinding(_random_sources(captured)):
-            return not same_outcome(tape, plainer.record(f))
-    except (TypeError, AttributeError):  # It uses what only Tensors have, so it has no plain call.
-        return False
+def _differs(f: Function, call: Call, plainer: Call, verified: Verified) -> bool:
+    """Whether a call with fewer stand-ins has another outcome."""
+
+    def outcome(call: Call, style: Style) -> list[Value]:
+        with rewinding(random_sources(verified.before)):
+            return call.outcome(f, style)
+
+    # The values after a loop are only examples. They can show agreement, but not a difference.
+    for style in dict.fromkeys([verified.style, verified.style._replace(loops=False)]):
+        try:
+            if same_outcome(outcome(call, style), outcome(plainer, style)):
+                return False
+        except CannotLoop:
+            continue
+        except (TypeError, AttributeError):  # It uses what only Tensors have: it has no plain call.
+            return False
+    return True
 
 
-def same_outcome(one: Tape, other: Tape) -> bool:
-    """Whether the two runs returned and wrote the same values, to within rounding."""
-    first, second = _outcome(one), _outcome(other)
-    return len(first) == len(second) and all(map(_same_value, first, second))
-
-
-def _outcome(tape: Tape) -> list[Value]:
-    results = iter(tape.results)
-    returned = [next(results).example if x is ... else x for x in leaves(tape.result_tree)]
-    return [*returned, *(entry.example for entry in tape.writes.values())]
+def same_outcome(one: list[Value], other: list[Value]) -> bool:
+    """Whether two runs returned and wrote the same values, to within rounding."""
+    return len(one) == len(other) and all(map(_same_value, one, other))
 
 
 def _same_value(a: Value, b: Value) -> bool:
@@ -178,29 +217,10 @@ def _same_value(a: Value, b: Value) -> bool:
 def _as_text(tape: Tape) -> list[Any]:
     """Equal for two tapes that are the same program."""
     entries = tape.reverse_pass.tape.entries if tape.reverse_pass else tape.entries
-    numbers = {entry: i for i, entry in enumerate(entries)}
-    lines = [[numbers.get(x, x) for x in fingerprint(entry)] for entry in entries]
+    numbers: dict[Any, Any] = {entry: i for i, entry in enumerate(entries)}
+    lines = [[numbers.get(x, x) for x in (*fingerprint(entry), entry.next)] for entry in entries]
     held = [(id(tensor), field) for tensor, field in (*tape.reads, *tape.writes)]
     return [lines, held, [numbers[x] for x in tape.outputs], repr(tape.result_tree)]
-
-
-def _states_after_replay(tape: Tape, sources: list[RandomSource]) -> list[bytes]:
-    """Where the tape's own ops leave the random sources. Any other draw is missing from it."""
-    effects = tape.effects + (tape.reverse_pass.tape.effects if tape.reverse_pass else [])
-    with rewinding(sources), np.errstate(all="ignore"):
-        for entry in effects:
-            if entry.op is random_like or (entry.op and not is_built_in(entry.op)):
-                inputs = [x.example if type(x) is Entry else x for x in entry.inputs]
-                entry.op.forward(*inputs, **entry.options)
-        return _states(sources)
-
-
-def _states(sources: list[RandomSource]) -> list[bytes]:
-    return [pickle.dumps(state_of(source)) for source in sources]
-
-
-def _random_sources(captured: CapturedState) -> list[RandomSource]:
-    return [np.random, random, *captured.generators]
 
 
 def _name_of(f: Function) -> str:

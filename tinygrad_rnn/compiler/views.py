@@ -6,6 +6,7 @@ a write to its base, and the views of whatever was written are then computed aga
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
@@ -42,6 +43,7 @@ class Views:
         self._views_of: dict[Tensor, list[Tensor]] = defaultdict(list)
         # What else happens when an array that is no view is written, such as updating a leaf.
         self.on_write: dict[Tensor, Callable[[Tensor], None]] = {}
+        self.oldest_written = math.inf  # The least serial number of any array that was written.
 
     def note(
         self, op: Primitive, inputs: tuple[Value, ...], options: dict[str, Any], result: Tensor
@@ -63,6 +65,7 @@ class Views:
         if array not in self._views:
             if array in self.on_write:
                 self.on_write[array](new)
+            self.oldest_written = min(self.oldest_written, array.serial)
             self._set(array, new)
             return
         base, op, indices, options = self._views[array]

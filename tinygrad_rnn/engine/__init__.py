@@ -10,6 +10,7 @@ The core is four files. Read them in this order:
 Next come the ops and what is built on the core:
 
     ops/         each op beside its backward rules; start with `ops/essentials.py`
+    loops        `scan`, the loop over time
     transforms   `grad`, `jvp`, `hessian` and the others, with `trees` for their arguments
     modes        what `no_grad` and `step` switch
 

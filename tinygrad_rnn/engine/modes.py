@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, cast, overload
 
@@ -18,8 +18,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Recorder(Protocol):
-    """The compiler's hook. It sees every op, and every use of `.data`, `.grad` and `.value`."""
+    """The compiler's hook. It sees every op, every `scan`, and every use of a value."""
 
+    @property
+    def keeps_loops(self) -> bool: ...
+    def scan(
+        self, f: Callable[..., Any], state: Any, xs: Any, steps: Sequence[int], times: range
+    ) -> tuple[Any, Any]: ...
     def op(
         self, op: Primitive, inputs: tuple[Value, ...], options: dict[str, Any], result: Tensor
     ) -> None: ...

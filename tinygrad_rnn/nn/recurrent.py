@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any, cast
 
 import numpy as np
 
-from tinygrad_rnn.engine import modes
-from tinygrad_rnn.engine.details.steps import latest_step
 from tinygrad_rnn.engine.graph import Value
+from tinygrad_rnn.engine.loops import at_each_step, loop, stacked, step_numbers
 from tinygrad_rnn.engine.ops.essentials import concat
 from tinygrad_rnn.engine.ops.shapes import stack, swapaxes
 from tinygrad_rnn.engine.tensor import Tensor, as_tensor
-from tinygrad_rnn.engine.trees import leaves, map_leaves, with_leaves
+from tinygrad_rnn.engine.trees import map_leaves, with_leaves
 from tinygrad_rnn.nn.cell import Cell
 from tinygrad_rnn.nn.cells import GRUCell, LSTMCell, RNNCell
 from tinygrad_rnn.nn.init import Seed
@@ -132,9 +132,8 @@ class Recurrent(Module):
             mask = real_steps(lengths, steps, batch_shape, type(self).__name__)
             x = masked(mask, x, 0)  # A NaN in the padding would reach the weights' gradients.
 
-        outputs, final_states = self._run_layers(x, states, mask)
+        output, final_states = self._run_layers(x, states, mask)
 
-        output = stack(outputs)
         if mask is not None:
             output = masked(mask, output, 0)
         if has_batch_first:
@@ -143,30 +142,23 @@ class Recurrent(Module):
 
     def _run_layers(
         self, x: Tensor, states: list[State], mask: Value
-    ) -> tuple[list[Tensor], list[State]]:
+    ) -> tuple[Tensor, list[State]]:
         """The top layer's output at each step, and each cell's final state."""
-        step_scopes = _step_scopes(len(x), states)
-        sequence = []
-        for t, scope in enumerate(step_scopes):
-            with scope:
-                sequence.append(x[t].named("x"))
+        steps = step_numbers(len(x), states)
+        sequence = at_each_step(_as_input, x, steps)
 
         final_states = []
         for layer in range(self.num_layers):
-            outputs_by_direction = []
+            by_direction = []
             for direction in range(self.directions):
                 k = layer * self.directions + direction
-                outputs, final_state = _unroll(
-                    self.cells[k], sequence, states[k], mask, step_scopes, backwards=direction == 1
+                final_state, outputs = _run_cell(
+                    self.cells[k], states[k], sequence, mask, steps, backwards=direction == 1
                 )
-                outputs_by_direction.append(outputs)
+                by_direction.append(outputs)
                 final_states.append(final_state)
-
-            sequence = []
-            for t, scope in enumerate(step_scopes):
-                with scope:
-                    sequence.append(self._layer_output(layer, [o[t] for o in outputs_by_direction]))
-        return sequence, final_states
+            sequence = at_each_step(partial(self._layer_output, layer), by_direction, steps)
+        return stacked(sequence), final_states
 
     def _layer_output(self, layer: int, by_direction: list[Tensor]) -> Tensor:
         """One step's output of a layer, which is the input of the layer above it."""
@@ -224,44 +216,34 @@ class Recurrent(Module):
         return ", ".join(shown)
 
 
-def _unroll(
-    cell: Cell,
-    inputs: list[Tensor],
-    state: State,
-    mask: Value,
-    step_scopes: list[modes.using],
-    *,
-    backwards: bool,
-) -> tuple[list[Tensor], State]:
-    """Run one cell over a sequence. Return its outputs in the inputs' order, and its last state."""
-    starts_itself = state is None
-    times = range(len(inputs))
-    outputs = {}
-    for t in reversed(times) if backwards else times:
-        with step_scopes[t]:
-            new_state = cell(inputs[t], state)
-            if mask is None or state is None:
-                state = new_state
-            elif backwards and starts_itself:
-                # Each sequence begins at its own last real step, and there the cell must get None.
-                state = masked_update(mask[t + 1], new_state, cell(inputs[t], None))
-                new_state = state
-            else:
-                state = masked_update(mask[t], new_state, state)  # Padding keeps the old state.
-        outputs[t] = parts_of(new_state)[0]
-    return [outputs[t] for t in times], state
+def _as_input(x: Tensor) -> Tensor:
+    return x.named("x")
 
 
-def _step_scopes(steps: int, states: list[State]) -> list[modes.using]:
-    """For each time in the input, the `with` block that gives the nodes made in it their step.
+def _run_cell(
+    cell: Cell, state: State, inputs: Value, mask: Value, steps: Sequence[int], *, backwards: bool
+) -> tuple[State, Value]:
+    """Run one cell over a sequence. Return its last state, and its outputs in the inputs' order."""
+    # Going backwards, each sequence begins at its own last real step. A cell that starts its state
+    # itself must get None there, which is wherever the step after is not real.
+    restarts = backwards and state is None
+    if mask is not None:
+        if restarts:
+            mask = concat([mask[1:], mask[-1:]])
+        mask = at_each_step(lambda one_step: one_step, mask, steps)
 
-    The count goes on from the latest step behind the states, unless a `tg.step` encloses the call.
-    """
-    enclosing = modes.current.get().step
-    if enclosing is not None:
-        return [modes.step(enclosing) for _ in range(steps)]
-    first = latest_step(leaves(states)) + 1
-    return [modes.step(first + t) for t in range(steps)]
+    def step(state: State, given: tuple[Tensor, Value]) -> tuple[State, Tensor]:
+        x, is_real = given
+        new_state = cell(x, state)
+        if is_real is None or state is None:
+            state = new_state
+        elif restarts:
+            state = new_state = masked_update(is_real, new_state, cell(x, None))
+        else:
+            state = masked_update(is_real, new_state, state)  # Padding keeps the old state.
+        return state, parts_of(new_state)[0]
+
+    return loop(step, state, (inputs, mask), steps, reverse=backwards)
 
 
 def _stack_states(states: list[State]) -> State:

@@ -1,16 +1,25 @@
 """The machine's instruction set. Every field is an int64; addresses and strides are in bytes.
 
-A program is a list of SHARED and a STOP. Every instruction starts with its kind, its own length,
-whether results too small for a normal float round to 0, and the size of its floats. Then come:
+Every instruction starts with its kind, its own length, whether results too small for a normal
+float round to 0, and the size of its floats. Then come its fields. A program is a list of these:
 
-    STOP     nothing: control goes back to Python
-    SHARED   *shares                                 each may run on another thread
-    SHARE    *instructions                           of the kinds below
+    SHARED   *shares                 each may run on another thread
+    CALL     number, step            control goes to Python for some work, and then comes back
+    STOP                             control goes back to Python
+
+A SHARE is a list of these:
+
     CHAIN    rows, columns, scratch, *links          elementwise ops
-    PRODUCT  m, n, k, a, a's two strides, b, b's row stride, c, c's row stride
-    GATHER   count, indices, table, table rows, row length, table stride, out, out stride
+    PRODUCT  m, n, k, a, a's two strides, b, b's row stride, c, c's row stride, tile
+    GATHER   count, indices, table, table rows, row length, table stride, out, out stride, shift
     SCATTER  the same, adding each row of `out` into the table
     REQUIRE  address, count                          fail unless all these booleans are true
+
+In either list, these two may enclose the body of a loop. Before each step t, they set every moving
+field of the body to first + t · stride:
+
+    LOOP     distance to the REPEAT
+    REPEAT   distance back to the body, steps, t, *(the field's index from here, first, stride)
 
 A chain takes a block of elements through all its links while the block stays in registers. Each
 link combines that running value with one operand in memory:
@@ -27,7 +36,9 @@ from tinygrad_rnn.compiler.tape import ELEMENTWISE_OPS
 from tinygrad_rnn.engine.ops import elementwise, reductions
 from tinygrad_rnn.engine.primitive import Primitive
 
-STOP, CHAIN, PRODUCT, GATHER, SCATTER, REQUIRE, SHARED, SHARE = range(8)
+STOP, CHAIN, PRODUCT, GATHER, SCATTER, REQUIRE, SHARED, SHARE, CALL, LOOP, REPEAT = range(11)
+FINISHED, FAILED = 0, -1  # How a run ends, unless it is at a CALL.
+REGIONS = 6  # The separate pieces of memory that a program uses.
 HEADER, LINK = 4, 6  # lengths in fields
 
 # How a link reaches memory. The first two are in the chain's own dtype.
@@ -37,7 +48,7 @@ FLOAT32, FLOAT64, BOOL, INT64, INT32, UINT8 = range(6)
 
 MAX_CHAIN = 64  # ops
 BLOCK = 256  # bytes in a chain's widest running value
-LINE = 64  # bytes in its narrowest, in a product's tile, and in a line of the cache
+LINE = 64  # bytes in its narrowest, in a product's narrow tile, and in a line of the cache
 MARGIN = 2 * BLOCK  # the buffer's spare end: a read may run past an array, but a write never does
 
 

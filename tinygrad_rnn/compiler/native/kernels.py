@@ -152,54 +152,73 @@ def chain(wide: Any, middle: Any, line: Any, at: int) -> None:
             column += width_of(line)
 
 
-@routine
-def product(zero: Any, at: int) -> None:
-    """C = A B, a tile at a time. Four running sums keep the multipliers busy."""
-    word = int64s(at)
-    size, m, n, k = word[3], word[4], word[5], word[6]
+@inlined
+def _four_rows(
+    zero: Any, word: Any, a: int, b: int, c: int, depth: int, n: int, adding: bool
+) -> None:
+    """One tile of C, with a running sum for each of its rows. That keeps the multipliers busy."""
     a_row, a_column, b_row, c_row = word[8], word[9], word[11], word[13]
+    c0, c1 = elements(zero, c), elements(zero, c + c_row)
+    c2, c3 = elements(zero, c + 2 * c_row), elements(zero, c + 3 * c_row)
+    s0 = s1 = s2 = s3 = zero
+    if adding:
+        s0, s1, s2, s3 = load(zero, c0), load(zero, c1), load(zero, c2), load(zero, c3)
+    for _ in range(depth):
+        row = load(zero, elements(zero, b))
+        s0 = multiply_add(splat(zero, elements(zero, a)), row, s0)
+        s1 = multiply_add(splat(zero, elements(zero, a + a_row)), row, s1)
+        s2 = multiply_add(splat(zero, elements(zero, a + 2 * a_row)), row, s2)
+        s3 = multiply_add(splat(zero, elements(zero, a + 3 * a_row)), row, s3)
+        a, b = a + a_column, b + b_row
+    store(s0, c0, n)
+    store(s1, c1, n)
+    store(s2, c2, n)
+    store(s3, c3, n)
+
+
+@inlined
+def _one_row(
+    zero: Any, word: Any, a: int, b: int, c: int, depth: int, n: int, adding: bool
+) -> None:
+    """A tile of one row, whose terms go to four running sums in turn."""
+    a_column, b_row = word[9], word[11]
+    s0 = load(zero, elements(zero, c)) if adding else zero
+    s1 = s2 = s3 = zero
+    for _ in range(depth):
+        newest = multiply_add(splat(zero, elements(zero, a)), load(zero, elements(zero, b)), s0)
+        s0, s1, s2, s3 = s1, s2, s3, newest
+        a, b = a + a_column, b + b_row
+    store(add(add(s0, s1), add(s2, s3)), elements(zero, c), n)
+
+
+@inlined
+def _column_of_tiles(zero: Any, word: Any, j: int, done: int, depth: int) -> None:
+    """Add `depth` terms to the columns of C from `j` on, which have `done` terms so far."""
+    size, m, n, a_row, c_row = word[3], word[4], word[5], word[8], word[13]
+    a, b, c = word[7] + done * word[9], word[10] + done * word[11] + j * size, word[12] + j * size
+    for _ in range(m // 4):
+        _four_rows(zero, word, a, b, c, depth, n - j, done > 0)
+        a, c = a + 4 * a_row, c + 4 * c_row
+    for _ in range(m % 4):
+        _one_row(zero, word, a, b, c, depth, n - j, done > 0)
+        a, c = a + a_row, c + c_row
+
+
+@routine
+def product(wide: Any, line: Any, at: int) -> None:
+    """C = A B, a tile at a time. Wide tiles are used where the instruction asks for them."""
+    word = int64s(at)
+    n, k, has_wide_tiles = word[5], word[6], word[14] > code.LINE
     done = 0
     while done < k:
         depth = k - done if k - done < 3 * _DEPTH else _DEPTH
-        for j in range(0, n, width_of(zero)):
-            i = 0
-            while i < m:
-                a, b = word[7] + i * a_row + done * a_column, word[10] + done * b_row + j * size
-                c = word[12] + i * c_row + j * size
-                s0 = load(zero, elements(zero, c)) if done else zero
-                s1 = s2 = s3 = zero
-                if i + 4 <= m:  # There is one sum for each of four rows.
-                    c1, c2, c3 = (
-                        elements(zero, c + c_row),
-                        elements(zero, c + 2 * c_row),
-                        elements(zero, c + 3 * c_row),
-                    )
-                    if done:
-                        s1, s2, s3 = load(zero, c1), load(zero, c2), load(zero, c3)
-                    for _ in range(depth):
-                        row = load(zero, elements(zero, b))
-                        s0 = multiply_add(splat(zero, elements(zero, a)), row, s0)
-                        s1 = multiply_add(splat(zero, elements(zero, a + a_row)), row, s1)
-                        s2 = multiply_add(splat(zero, elements(zero, a + 2 * a_row)), row, s2)
-                        s3 = multiply_add(splat(zero, elements(zero, a + 3 * a_row)), row, s3)
-                        a, b = a + a_column, b + b_row
-                    store(s0, elements(zero, c), n - j)
-                    store(s1, c1, n - j)
-                    store(s2, c2, n - j)
-                    store(s3, c3, n - j)
-                    i += 4
-                else:  # The terms of one row go to the four sums in turn.
-                    for _ in range(depth):
-                        row = load(zero, elements(zero, b))
-                        s0, s1, s2, s3 = (
-                            s1,
-                            s2,
-                            s3,
-                            multiply_add(splat(zero, elements(zero, a)), row, s0),
-                        )
-                        a, b = a + a_column, b + b_row
-                    store(add(add(s0, s1), add(s2, s3)), elements(zero, c), n - j)
-                    i += 1
+        j = 0
+        while has_wide_tiles and n - j > width_of(line):
+            _column_of_tiles(wide, word, j, done, depth)
+            j += width_of(wide)
+        while j < n:
+            _column_of_tiles(line, word, j, done, depth)
+            j += width_of(line)
         done += depth
 
 
@@ -214,7 +233,7 @@ def move_rows(zero: Any, at: int) -> bool:
             return False
         if index < 0:
             index += rows
-        table, out = word[6] + index * word[9], word[10] + i * word[11]
+        table, out = word[6] + index * word[9] + i * word[12], word[10] + i * word[11]
         for j in range(0, length, width_of(zero)):
             here, there = elements(zero, table + j * size), elements(zero, out + j * size)
             if word[0] == code.GATHER:

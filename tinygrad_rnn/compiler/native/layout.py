@@ -3,18 +3,21 @@
 A place is a NumPy view into an array that is never filled, so NumPy does the arithmetic of strides
 and no place can reach outside its array. A slice or transpose is a view of its input. The parts of
 a join are placed inside the join, so that computing them is all the joining there is.
+
+A place in a loop is the one of step 0. If it is a row of a sequence, it moves on at every step.
 """
 
 from __future__ import annotations
 
-from math import ceil
+from collections import defaultdict
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tinygrad_rnn.compiler.native.instructions import LINE
-from tinygrad_rnn.compiler.tape import Entry, Tape
+from tinygrad_rnn.compiler.tape import Entry, Loop, Tape, carried, final, row, stacked
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.ops.essentials import _concat
 from tinygrad_rnn.engine.ops.indexing import Pattern, getitem
@@ -23,18 +26,44 @@ from tinygrad_rnn.engine.ops.shapes import _stack, along, broadcast_to, reshape,
 JOINS = (_concat, _stack)
 
 
+class MovingPlace(np.ndarray[Any, Any]):
+    """A place that lies `step` bytes further on at each step of a loop, and so do its views."""
+
+    step: int
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.step = step_of(source)
+
+
+def step_of(place: Array) -> int:
+    return place.step if type(place) is MovingPlace else 0
+
+
+def moving(place: Array, step: int) -> Array:
+    if step == step_of(place):
+        return place
+    moved = place.view(MovingPlace)
+    moved.step = step
+    return moved
+
+
+def row_of(sequence: Array) -> Array:
+    return moving(sequence[0, ...], sequence.strides[0])
+
+
 def row_pitch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
     """The best distance between a matrix's rows: whole cache lines, but no multiple of 512 bytes,
     which would put a column's lines into the same few sets of the cache."""
-    lines = ceil(shape[1] * dtype.itemsize / LINE)
+    lines = ceil(shape[-1] * dtype.itemsize / LINE)
     if lines % 8 == 0:
         lines += 1
     return lines * LINE
 
 
 def new_place(shape: tuple[int, ...], dtype: np.dtype[Any], *, padded: bool = False) -> Array:
-    if padded and len(shape) == 2 and shape[1] >= 16 and shape[0] * shape[1] >= 4096:
-        return np.empty((shape[0], row_pitch(shape, dtype) // dtype.itemsize), dtype)[:, : shape[1]]
+    if padded and len(shape) >= 2 and shape[-1] >= 16 and prod(shape) >= 4096:
+        pitch = row_pitch(shape, dtype) // dtype.itemsize
+        return np.empty((*shape[:-1], pitch), dtype)[..., : shape[-1]]
     return np.empty(shape, dtype)
 
 
@@ -50,7 +79,11 @@ def address(place: Array) -> int:
 
 
 def same_place(a: Array, b: Array) -> bool:
-    return a is b or (address(a) == address(b) and a.squeeze().strides == b.squeeze().strides)
+    if a is b:
+        return True
+    if owner(a) is not owner(b) or step_of(a) != step_of(b):
+        return False
+    return address(a) == address(b) and a.squeeze().strides == b.squeeze().strides
 
 
 def has_adjacent_rows(place: Array) -> bool:
@@ -70,7 +103,7 @@ def part_of(place: Array, pattern: Pattern) -> Array:
 
 
 def is_view(entry: Entry) -> bool:
-    return entry.op in (reshape, transpose, broadcast_to) or (
+    return entry.op in (reshape, transpose, broadcast_to, row) or (
         entry.op is getitem and len(entry.inputs) == 1
     )
 
@@ -94,15 +127,48 @@ class Layout:
     ) -> None:
         """`given` are the places of inputs. `preferred` ones are taken where they save a copy."""
         self.places = dict(given)
-        joins = [e for e in tape.entries if e.op in JOINS and len(e.sources) == len(e.inputs)]
+        states = [entry for entry in tape.entries if entry.op is carried]
+        self.registers = {state: np.empty(state.shape, state.dtype) for state in states}
+        # For each loop, where values of its body must be put: in a stack, or in a register.
+        self.destinations: dict[Loop, dict[Entry, list[Array]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        for entry in tape.entries:
+            if entry.op is final:
+                self.places[entry] = self.registers[entry.inputs[0]]
         for entry, place in preferred:
-            self._assign_place(entry, place)
-        for join in sorted(joins, key=lambda e: e.size)[::-1]:  # Outer joins come first.
-            if join not in self.places and (span := self._span(join)) is not None:
-                self.places[join] = span
+            self._assign_place(entry, place, None)
+
+        joins = [e for e in tape.entries if e.op in JOINS and len(e.sources) == len(e.inputs)]
+        stacks = [entry for entry in tape.entries if entry.op is stacked]
+        for entry in sorted(joins + stacks, key=_innermost_first)[::-1]:
+            if entry.op is stacked:
+                self._place_stack(entry)
             else:
-                for part, slot in zip(join.inputs, slots(join, self[join]), strict=True):
-                    self._assign_place(part, slot)
+                self._place_join(entry)
+
+        for state in states:
+            self[state]  # It needs a place apart from every register, since a step writes those.
+        for state, register in self.registers.items():
+            assert state.loop and state.next
+            self._assign_place(state.next, register, state.loop)
+            self.destinations[state.loop][state.next].append(register)
+
+    def _place_join(self, join: Entry) -> None:
+        if join not in self.places and (span := self._span(join)) is not None:
+            self.places[join] = span
+            return
+        for part, slot in zip(join.inputs, slots(join, self[join]), strict=True):
+            self._assign_place(part, slot, join.loop)
+
+    def _place_stack(self, stack: Entry) -> None:
+        (x,) = stack.inputs
+        if stack not in self.places and self._has_place(x) and (step := step_of(self[x])):
+            self.places[stack] = as_strided(self[x], stack.shape, (step, *self[x].strides))
+            return  # It is a part of another stack.
+        place = row_of(self[stack])
+        self._assign_place(x, place, x.loop)
+        self.destinations[x.loop][x].append(place)
 
     def __getitem__(self, entry: Entry) -> Array:
         pending = [entry]
@@ -111,15 +177,16 @@ class Layout:
         for x in reversed(pending):
             if x not in self.places:
                 view = _view(x, self.places[x.inputs[0]]) if is_view(x) else None
-                self.places[x] = (
-                    new_place(x.shape, x.dtype, padded=x.op is _concat) if view is None else view
-                )
+                if view is None:
+                    view = new_place(x.shape, x.dtype, padded=_is_matrix_of_rows(x))
+                self.places[x] = view
         return self.places[entry]
 
-    def _assign_place(self, entry: Entry, place: Array) -> None:
-        """Have `entry` computed at `place`, unless it already has a place."""
+    def _assign_place(self, entry: Entry, place: Array, loop: Loop | None) -> None:
+        """Have `entry` computed at `place`, if it has no place yet and is in this loop."""
         if (
             entry in self.places
+            or entry.loop != loop
             or not entry.op
             or entry.dtype != place.dtype
             or not has_adjacent_rows(place)
@@ -128,7 +195,7 @@ class Layout:
         if not is_view(entry):
             self.places[entry] = place
         elif entry.op is reshape and (inner := reshaped(place, entry.inputs[0].shape)) is not None:
-            self._assign_place(entry.inputs[0], inner)
+            self._assign_place(entry.inputs[0], inner, loop)
 
     def _has_place(self, entry: Entry) -> bool:
         while entry.op is reshape and entry not in self.places:
@@ -143,20 +210,32 @@ class Layout:
         axis, strides = join.options["axis"], list(parts[0].strides)
         if parts[0].shape[axis] == 1 and len(parts) > 1:
             strides[axis] = address(parts[1]) - address(parts[0])
-        span = as_strided(parts[0], join.shape, strides)
+        span = moving(as_strided(parts[0], join.shape, strides), step_of(parts[0]))
         pairs = zip(parts, slots(join, span), strict=True)
-        fits = all(
-            p.dtype == join.dtype and owner(p) is owner(span) and same_place(p, s) for p, s in pairs
-        )
+        fits = all(part.dtype == join.dtype and same_place(part, slot) for part, slot in pairs)
         return span if fits and join not in self.places else None
+
+
+def _innermost_first(entry: Entry) -> tuple[bool, int, bool]:
+    """The whole gets its place before its parts: joins outside loops, and then the rest by size."""
+    if entry.op is stacked:
+        return False, entry.inputs[0].size, True
+    return not entry.loop, entry.size, False
+
+
+def _is_matrix_of_rows(entry: Entry) -> bool:
+    """Whether it is likely to be an operand of a product."""
+    return entry.op is stacked or (entry.op is _concat and len(entry.shape) == 2)
 
 
 def _view(entry: Entry, of: Array) -> Array | None:
     assert entry.op
     if entry.op is reshape:
         return reshaped(of, entry.shape)
+    if entry.op is row:
+        return row_of(of)
     if entry.op is getitem:
         view = part_of(of, entry.options["pattern"])
     else:
         view = entry.op.forward(of, **entry.options)
-    return view if owner(view) is owner(of) else None
+    return moving(view, step_of(of)) if owner(view) is owner(of) else None

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba import types
 from numba.core import event
 
@@ -22,6 +23,7 @@ from tinygrad_rnn.engine.ops import elementwise, essentials, logic
 _WIDTHS = (code.BLOCK, code.BLOCK // 2, code.LINE)
 wide32, middle32, line32 = (intrinsics.zeros_of(types.float32, size // 4) for size in _WIDTHS)
 wide64, middle64, line64 = (intrinsics.zeros_of(types.float64, size // 8) for size in _WIDTHS)
+_REGIONS = types.UniTuple(types.Array(types.uint8, 1, "C", readonly=True), code.REGIONS)
 # A helper sleeps after this many looks into an empty mailbox: a fraction of a millisecond.
 _MAX_IDLE_POLLS = 500_000
 
@@ -36,9 +38,9 @@ def _execute(at: int) -> Any:
         kernels.chain(wide64(0), middle64(0), line64(0), at)
     elif word[0] == code.PRODUCT:
         if single:
-            kernels.product(line32(0), at)
+            kernels.product(middle32(0), line32(0), at)
         else:
-            kernels.product(line64(0), at)
+            kernels.product(middle64(0), line64(0), at)
     elif word[0] == code.REQUIRE:
         for i in range(word[5]):
             if not uint8s(word[4])[i]:
@@ -48,11 +50,43 @@ def _execute(at: int) -> Any:
     return True
 
 
+@inlined
+def _next_step(at: int) -> Any:
+    """Carry out a LOOP or a REPEAT, and return the address of the instruction that comes next."""
+    if int64s(at)[0] == code.LOOP:
+        at += int64s(at)[4]
+        int64s(at)[6] = -1
+    repeat = int64s(at)
+    t = repeat[6] + 1
+    if t == repeat[5]:
+        return at + repeat[1]
+    repeat[6] = t
+    for i in range(7, repeat[1] // 8, 3):
+        repeat[repeat[i]] = repeat[i + 1] + t * repeat[i + 2]
+    return at - repeat[4]
+
+
+@inlined
+def _relocate(table: int, regions: Any) -> None:
+    """For each region the table has where it was, a count, and the fields with addresses in it."""
+    for i in range(code.REGIONS):
+        entry = int64s(table)
+        distance = np.int64(regions[i].ctypes.data) - entry[0]
+        if distance:
+            entry[0] += distance
+            for k in range(entry[1]):
+                int64s(entry[2 + k])[0] += distance
+        table += 8 * (2 + entry[1])
+
+
 @routine
 def _execute_share(share: int) -> bool:
     at, end = share + 8 * code.HEADER, share + int64s(share)[1]
     before, flushing, ok = flush_denormals(False), 0, True
     while ok and at < end:
+        if int64s(at)[0] >= code.LOOP:
+            at = _next_step(at)
+            continue
         if int64s(at)[2] != flushing:
             flushing = int64s(at)[2]
             flush_denormals(flushing != 0)
@@ -121,24 +155,31 @@ def sources_digest() -> str:
 
 
 def _compile(digest: str) -> Any:
-    def run(at: int, mailboxes: int) -> bool:
-        """Run from an address to the next STOP. False means that a check or an index failed.
+    def run(at: int, mailboxes: int, relocations: int, regions: Any) -> int:
+        """Run from an address. Returns FINISHED, FAILED, or the address of a CALL.
 
         With no address, be the helper at that mailbox until there has been no work for a while.
         """
         digest  # noqa: B018 (what a function closes over is part of its key in the cache)
-        ok = True
         if not at:
             _help(int64s(mailboxes))
-        while at and ok and int64s(at)[0] != code.STOP:
-            ok = _execute_shared(at, mailboxes)
-            at += int64s(at)[1]
-        return ok
+            return code.FINISHED
+        _relocate(relocations, regions)
+        while int64s(at)[0] != code.STOP:
+            if int64s(at)[0] == code.CALL:
+                return at
+            if int64s(at)[0] >= code.LOOP:
+                at = _next_step(at)
+            elif _execute_shared(at, mailboxes):
+                at += int64s(at)[1]
+            else:
+                return code.FAILED
+        return code.FINISHED
 
     def compiled(cache: bool, remark: str) -> Any:
         with event.install_listener("numba:compile", _Announcer(remark)):
             loop = numba.njit(cache=cache, nogil=True, **OPTIONS)(run)
-            return loop.compile((types.int64, types.int64))
+            return loop.compile((types.int64, types.int64, types.int64, _REGIONS))
 
     try:
         return compiled(True, "Later runs load it from disk.")

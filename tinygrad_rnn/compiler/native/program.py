@@ -2,120 +2,99 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from operator import is_, itemgetter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tinygrad_rnn.compiler.native import threads
-from tinygrad_rnn.compiler.native.assembly import Assembly
-from tinygrad_rnn.compiler.native.layout import Layout
-from tinygrad_rnn.compiler.native.tasks import Planner, Task
-from tinygrad_rnn.compiler.products import is_product
+from tinygrad_rnn.compiler.native import instructions as code
+from tinygrad_rnn.compiler.native import machine, threads
+from tinygrad_rnn.compiler.native.assembly import Assembly, View
+from tinygrad_rnn.compiler.native.layout import Layout, address
+from tinygrad_rnn.compiler.native.memory import Block, Workspace
+from tinygrad_rnn.compiler.native.planning import Planner
+from tinygrad_rnn.compiler.native.tasks import Task
+from tinygrad_rnn.compiler.patterns import is_product
 from tinygrad_rnn.compiler.tape import Entry, Tape
-from tinygrad_rnn.engine.details.updates import stored_grad, stored_value
-from tinygrad_rnn.engine.graph import Array, Value
-
-
-class _Block:
-    """Several arrays in one block of bytes, so that one copy moves them all."""
-
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        names = [str(i) for i in range(len(entries))]
-        fields = [(name, e.dtype, e.shape) for name, e in zip(names, entries, strict=True)]
-        self.dtype = np.dtype(fields, align=True)
-        self._fields: Callable[[Any], Sequence[Array]]
-        if len(names) > 1:
-            self._fields = itemgetter(*names)
-        else:  # For a single name, `itemgetter` would give no sequence.
-            self._fields = lambda record: [record[name] for name in names]
-        self.place = np.empty(self.dtype.itemsize, np.uint8)
-        self.places = self.unpack(self.place)
-
-    def unpack(self, block: Array | bytes) -> Sequence[Array]:
-        return self._fields(np.ndarray((), self.dtype, block))
+from tinygrad_rnn.engine.details.updates import stored_grad
+from tinygrad_rnn.engine.graph import Array, Value, freeze
 
 
 class NativeProgram:
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, workspace: Workspace) -> None:
+        self.workspace = workspace
         updated = {t: entry for (t, field), entry in tape.writes.items() if field == "data"}
-        values = list(updated.values())
+        unchanged = [t for t, field in tape.reads if field == "data" and t not in updated]
         grads = [entry for (_, field), entry in tape.writes.items() if field == "grad"]
-        old_values, new_values, new_grads = _Block(values), _Block(values), _Block(grads)
+        self.fixed, self.updated = workspace.weights(unchanged), workspace.weights(list(updated))
+        new_values, self.grads = Block(list(updated)), Block(grads)
 
         # Give the inputs and the outputs their places.
         constants = [entry for entry in tape.entries if entry.constant]
-        inputs = [*tape.arguments, *tape.reads.values(), *constants]
-        given = {entry: np.empty(entry.shape, entry.dtype) for entry in inputs}
-        for tensor, place in zip(updated, old_values.places, strict=True):
-            if (tensor, "data") in tape.reads:
-                given[tape.reads[tensor, "data"]] = place
-        stored = list(zip([*values, *grads], [*new_values.places, *new_grads.places], strict=True))
+        grads_read = {t: entry for (t, field), entry in tape.reads.items() if field == "grad"}
+        copied_in = [*tape.arguments, *grads_read.values()]
+        given = {entry: np.empty(entry.shape, entry.dtype) for entry in copied_in + constants}
+        for weights in (self.fixed, self.updated):
+            for tensor, place in zip(weights.tensors, weights.places, strict=True):
+                if (tensor, "data") in tape.reads:
+                    given[tape.reads[tensor, "data"]] = place
+        outputs = [*updated.values(), *grads]
+        stored = list(zip(outputs, [*new_values.places, *self.grads.places], strict=True))
         layout = Layout(tape, given, stored)
 
-        # Assemble the tasks, and find those places in the real buffer.
+        # Assemble the tasks, and find those places in the real memory.
         sections = _plan(tape, layout, stored, weights_change=bool(updated))
-        results = [layout[entry] for entry in tape.results]
-        blocks = [old_values.place, new_values.place, new_grads.place]
-        assembly = Assembly(sections, lasting=[*given.values(), *results, *blocks])
-        real = assembly.real
-        for entry in constants:
-            real(given[entry])[...] = entry.example
-        self.preparation, self.stages = assembly.sections
-        self.helpers = assembly.helpers
-        self._memory = assembly.buffer, assembly.programs  # The stages hold only their addresses.
-        self.arguments = [real(given[entry]) for entry in tape.arguments]
-        self.results = [real(place) for place in results]
-        self.old_values, self.new_values, self.new_grads = map(real, blocks)
-        self.unpack_values, self.unpack_grads = new_values.unpack, new_grads.unpack
-        self.updates, self.differentiates = bool(values), bool(grads)
-
-        # Weights stay in the buffer from call to call, and are copied in only when they differ.
-        read = {key: real(given[entry]) for key, entry in tape.reads.items()}
-        self.grads_read = [(t, place) for (t, field), place in read.items() if field == "grad"]
-        unchanged = [t for t, field in read if field == "data" and t not in updated]
-        self.tensors = [*updated, *unchanged]
-        self.tensor_places = [*map(real, old_values.places), *(read[t, "data"] for t in unchanged)]
-        self.loaded: list[Array | None] = [None] * len(self.tensors)  # What each place holds.
-        self.prepared = False
+        inputs, results = [given[x] for x in copied_in], [layout[x] for x in tape.results]
+        assembly = Assembly(
+            sections,
+            lasting=inputs + results,
+            constants=[(given[entry], entry.example) for entry in constants],
+            blocks=[self.fixed.place, self.updated.place, new_values.place, self.grads.place],
+        )
+        self.inputs, self.results = ([assembly.view(x) for x in xs] for xs in (inputs, results))
+        self.with_grad = list(grads_read)
+        self.constants, self.scratch_size = assembly.constants, assembly.scratch_size
+        self.helpers, self.calls = assembly.helpers, assembly.calls
+        self.words, self.relocations = assembly.words, assembly.relocations
+        self.preparation, self.start = (address(self.words) + 8 * i for i in assembly.starts)
+        self._relocations = address(self.relocations)
+        workspace.reserve(self.scratch_size)
 
     def __call__(self, arguments: Sequence[Value]) -> Any:
         if self.helpers:
             threads.wake(self.helpers)
-        for place, argument in zip(self.arguments, arguments):  # noqa: B905 (strict is slower)
-            place[...] = argument
-        for tensor, place in self.grads_read:
-            place[...] = stored_grad(tensor)
-        if not all(map(is_, map(stored_value, self.tensors), self.loaded)):
-            self._load_weights()
-        if not self.prepared:
-            for stage in self.preparation:
-                stage()
-            self.prepared = True
-        for stage in self.stages:
-            stage()
+        workspace, fixed = self.workspace, self.fixed.current()
+        old_values, _ = self.updated.current()
+        new_values, new_grads = self.updated.new(), self.grads.new()
+        regions = workspace.scratch, self.constants, fixed[0], old_values, new_values, new_grads
 
-        results = [place.copy() for place in self.results]  # One may be a view of an old value.
-        values: Sequence[Array] = ()
-        grads: Sequence[Array] = ()
-        if self.updates:
-            values = self.unpack_values(self.new_values.tobytes())  # Bytes are read-only.
-            # In this order, Ctrl-C between the two lines only makes the next call load them all.
-            self.loaded[: len(values)] = values
-            self.old_values[...] = self.new_values
-        if self.differentiates:
-            grads = self.unpack_grads(self.new_grads.copy())
-        return results, values, grads
+        program, weights = workspace.prepared_for
+        if program is not self or weights is not fixed:
+            workspace.prepared_for = None, None
+            self._run(self.preparation, regions)
+            workspace.prepared_for = self, fixed
+        if self.with_grad:
+            arguments = [*arguments, *map(stored_grad, self.with_grad)]
+        for view, argument in zip(self.inputs, arguments):  # noqa: B905 (strict is slower)
+            view.of(regions)[...] = argument
+        self._run(self.start, regions)
 
-    def _load_weights(self) -> None:
-        self.prepared = False
-        for i, tensor in enumerate(self.tensors):
-            value = stored_value(tensor)
-            if value is not self.loaded[i]:
-                self.loaded[i] = None  # Ctrl-C may come before the last line.
-                self.tensor_places[i][...] = value
-                self.loaded[i] = value
+        values = self.updated.unpack(freeze(new_values))
+        self.updated.held = new_values, values
+        results = [view.of(regions).copy() for view in self.results]
+        return results, values, self.grads.unpack(new_grads)
+
+    def _run(self, start: int, regions: tuple[Array, ...]) -> None:
+        """The machine stops at each CALL, and goes on after Python has done that work."""
+        at = machine.run(start, threads.MAILBOXES, self._relocations, regions)
+        while at > 0:
+            index = (at - self.preparation) // 8
+            _, length, _, _, number, t = self.words[index : index + code.HEADER + 2].tolist()
+            function, arguments = self.calls[number]
+            function(*[x.of(regions, t) if type(x) is View else x for x in arguments])
+            at = machine.run(at + length, threads.MAILBOXES, self._relocations, regions)
+        if at == code.FAILED:
+            raise ValueError("a check or an index failed during a replay")
 
 
 def _plan(
@@ -132,9 +111,13 @@ def _plan(
             planner.pack(entry.inputs[1], reused=True)
     preparation = [] if weights_change else planner.finish()
 
-    for entry in tape.entries:
-        if entry not in fixed:
-            planner.plan(entry)
+    for loop, entries in tape.sections():
+        if loop:
+            planner.plan_loop(loop, entries)
+            continue
+        for entry in entries:
+            if entry not in fixed:
+                planner.plan(entry)
     for entry, place in stored:
         planner.copy(entry, place)
     return preparation, planner.finish()

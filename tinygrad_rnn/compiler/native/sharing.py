@@ -7,7 +7,7 @@ That is not assumed but found, from the bytes that each part reads and writes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from math import ceil
 
@@ -26,15 +26,21 @@ def cuts(length: int, unit: int, threads: int) -> list[tuple[int, int]]:
 
 
 def barrier_free_runs(
-    instructions: list[Instruction], threads: int, size: int, offset: Callable[[Operand], int]
+    steps: Sequence[Sequence[Instruction]],
+    threads: int,
+    size: int,
+    position: Callable[[Operand, int], int],
 ) -> Iterator[list[Instruction]]:
-    """Runs of instructions in which no thread touches what another writes."""
+    """Runs of instructions in which no thread touches what another writes.
+
+    `steps` has the instructions for each step t, at which an operand starts at `position(x, t)`.
+    """
     read, written = ([bytearray(size // _GRAIN + 1) for _ in range(threads)] for _ in range(2))
     run: list[Instruction] = []
     marked: list[tuple[bytearray, int, int]] = []
-    for instruction in instructions:
+    for t, instruction in [(t, x) for t, step in enumerate(steps) for x in step]:
         spans = {
-            (thread, x.written, *_span(x, offset(x)))
+            (thread, x.written, *_span(x, position(x, t)))
             for thread, part in enumerate(instruction.parts)
             for x in part
             if type(x) is Operand

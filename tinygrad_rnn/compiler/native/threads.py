@@ -57,4 +57,4 @@ def wake(count: int) -> None:
 def _help(alarm: queue.SimpleQueue[None], mailbox: int) -> None:
     while True:
         alarm.get()
-        machine.run(0, mailbox)
+        machine.run(0, mailbox, 0, (_mailboxes[0],) * code.REGIONS)

@@ -16,7 +16,7 @@ def state_of(source: RandomSource) -> Any:
     return source.getstate()
 
 
-def _restore(source: RandomSource, state: Any) -> None:
+def restore(source: RandomSource, state: Any) -> None:
     if hasattr(source, "set_state"):
         source.set_state(state)
     elif hasattr(source, "setstate"):
@@ -33,4 +33,4 @@ def rewinding(sources: Iterable[RandomSource]) -> Iterator[None]:
         yield
     finally:
         for source, state in states:
-            _restore(source, state)
+            restore(source, state)

@@ -1,0 +1,95 @@
+"""Whether to record once more. If tapes are seldom used again, the plain call is quicker.
+
+Time is estimated from the tape and never measured, so a program takes the same course in every
+run. Its unit is the time that one small op takes in a plain call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinygrad_rnn.compiler.call import Call
+from tinygrad_rnn.compiler.replay import Replay
+from tinygrad_rnn.compiler.tape import Tape
+from tinygrad_rnn.engine.details.draws import RandomSource, restore, state_of
+from tinygrad_rnn.engine.details.updates import store, stored_grad, stored_value
+from tinygrad_rnn.engine.graph import value_of
+from tinygrad_rnn.engine.tensor import Tensor
+from tinygrad_rnn.engine.trees import Tree, map_leaves
+
+_ENTRY = 25  # The time to record, verify and compile one entry.
+_ELEMENTS_IN_ONE_UNIT = 4000  # The arithmetic on this many takes one unit.
+_BYTES_PER_ENTRY = 200
+_FREE_RECORDINGS = 3  # These are made whatever they cost, as for training and for evaluating.
+_FIRST_BALANCE = 60_000  # About a third of a second.
+_SHARE_FOR_RECORDING = 0.25  # Of the time of plain calls, this much may be spent on top.
+
+
+class Cost(NamedTuple):
+    recording: float
+    plain_call: float
+    saved_by_replay: float
+    bytes: int  # Of the compiled tape. The memory that it computes in is shared.
+
+
+def cost_of(tape: Tape) -> Cost:
+    ops = elements = constants = 0
+    for entry in tape.entries:
+        if entry.constant:
+            constants += entry.size * entry.dtype.itemsize
+        elif entry.op:
+            steps = entry.loop.steps if entry.loop else 1
+            ops += steps
+            elements += steps * entry.size
+    arithmetic = elements / _ELEMENTS_IN_ONE_UNIT
+    return Cost(
+        recording=_ENTRY * len(tape.entries) + arithmetic,
+        plain_call=ops + arithmetic,
+        saved_by_replay=ops + arithmetic / 2,
+        bytes=_BYTES_PER_ENTRY * len(tape.entries) + constants,
+    )
+
+
+class Budget:
+    """Replays earn the time that they save, and recordings spend it."""
+
+    def __init__(self) -> None:
+        self.balance: float = _FIRST_BALANCE
+        self.recordings = 0
+
+    def is_spent(self) -> bool:
+        return self.recordings >= _FREE_RECORDINGS and self.balance <= 0
+
+    def count_recording(self, cost: Cost) -> None:
+        self.recordings += 1
+        self.balance -= cost.recording
+
+    def count_plain_call(self, cost: Cost) -> None:
+        self.balance += _SHARE_FOR_RECORDING * cost.plain_call
+
+
+def plain_call(
+    f: Callable[..., Any], call: Call, like: Replay, generators: Sequence[RandomSource]
+) -> Tree:
+    """Call `f` itself, but return arrays as a replay does, and undo its writes if it fails."""
+    values = list(map(stored_value, like.updated))
+    grads = list(map(stored_grad, like.differentiated))
+    states = list(map(state_of, generators))
+    try:
+        returned = f(*call.args, **call.keywords)
+    except BaseException:
+        store(like.updated, values, like.differentiated, grads)
+        for generator, state in zip(generators, states, strict=True):
+            restore(generator, state)
+        raise
+
+    def as_replayed(x: Any) -> Any:
+        if isinstance(x, Tensor) and x.requires_grad and not like.calls_backward:
+            return x
+        is_value = isinstance(x, Tensor | np.ndarray | np.generic | float)
+        return np.array(value_of(x)) if is_value else x
+
+    return map_leaves(as_replayed, returned)
