@@ -17,6 +17,11 @@ Pair = namedtuple("Pair", "h c")
 STATES = [0, (0, 0), [0, 0, 0], Pair(0, 0), {"a": 0, "rest": (0, [0])}, ()]
 OUTPUTS = [None, 0, (0, None, 0), {"y": [0]}]
 
+
+def draws_like(a, rng):
+    return tg.random_like(tg.Tensor(np.zeros(a.shape)), rng=rng)
+
+
 # Each line of a body makes a value from two earlier ones, the weights `w` and this step's token.
 LINES = {
     "add": lambda a, b, w, token: a + b,
@@ -33,7 +38,7 @@ LINES = {
     "detach": lambda a, b, w, token: tg.Tensor(0.5) * (a * tg.Tensor(1.0)).detach() + b,
     "embed": lambda a, b, w, token: a + w["table"][token],
     "weights alone": lambda a, b, w, token: tg.broadcast_to(tg.tanh(w["b"]), a.shape),
-    "dropout": lambda a, b, w, token: tg.where(tg.random_like(a, rng=w["rng"]) < 0.7, a, 0),
+    "dropout": lambda a, b, w, token: tg.where(draws_like(a, w["rng"]) < 0.7, a, 0),
 }
 
 

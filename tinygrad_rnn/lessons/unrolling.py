@@ -7,9 +7,10 @@ import numpy as np
 
 from tinygrad_rnn import nn
 from tinygrad_rnn.engine.graph import Array, Value
+from tinygrad_rnn.engine.loops import scan
 from tinygrad_rnn.engine.modes import no_grad
 from tinygrad_rnn.engine.tensor import Tensor
-from tinygrad_rnn.nn.states import parts_of
+from tinygrad_rnn.nn.states import State, parts_of
 
 
 def unroll(cell: nn.Cell, inputs: Iterable[Value], state: Value = None) -> list[list[Tensor]]:
@@ -19,6 +20,18 @@ def unroll(cell: nn.Cell, inputs: Iterable[Value], state: Value = None) -> list[
         state = cell(x, state)
         states.append([part for part in parts_of(state) if isinstance(part, Tensor)])
     return states
+
+
+def run(cell: nn.Cell, inputs: Value, state: State = None) -> tuple[State, Value]:
+    """The last state, and the output at every step. Under `tg.jit` it is recorded as one loop."""
+
+    def step(state: State, x: Value) -> tuple[State, Tensor]:
+        state = cell(x, state)
+        return state, parts_of(state)[0]
+
+    if state is None:
+        state = cell.initial_state(inputs.shape[1:-1])
+    return scan(step, state, inputs)
 
 
 @dataclass(frozen=True)
