@@ -14,7 +14,7 @@ from tinygrad_rnn.engine.ops.shapes import stack
 from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.files import FilePath
 from tinygrad_rnn.lessons.limits import MAX_HIDDEN, check_range
-from tinygrad_rnn.lessons.unrolling import unroll
+from tinygrad_rnn.lessons.unrolling import run
 from tinygrad_rnn.lessons.variants import cell_maker, is_users, label
 from tinygrad_rnn.nn.init import Seed
 from tinygrad_rnn.nn.states import parts_of
@@ -61,7 +61,7 @@ class CharacterModel(nn.Module):
     def one_hot(self, symbols: Value) -> Value:
         return (symbols[..., None] == np.arange(len(self.alphabet))).astype(np.float32)
 
-    def read(self, inputs: Iterable[Value], *parts: Value) -> tuple[Value, ...]:
+    def read(self, inputs: Value, *parts: Value) -> tuple[Value, ...]:
         """The logits for one-hot inputs (steps, ..., alphabet), and then the final state's parts.
 
         `parts` are those of the state to begin with. With none, it begins with zeros.
@@ -69,9 +69,8 @@ class CharacterModel(nn.Module):
         state: Value = None
         if parts:
             state = parts[0] if len(parts) == 1 else parts
-        states = unroll(self.cell, inputs, state)
-        outputs = stack([step_parts[0] for step_parts in states])
-        return (self.head(outputs), *states[-1])
+        state, outputs = run(self.cell, inputs, state)
+        return (self.head(outputs), *parts_of(state))
 
     def loss(self, symbols: Value, targets: Value, *state: Value) -> tuple[Tensor, ...]:
         logits, *rest = self.read(self.one_hot(symbols), *state)

@@ -8,8 +8,9 @@ from tinygrad_rnn.engine.ops.essentials import cross_entropy
 from tinygrad_rnn.engine.ops.losses import mse_loss
 from tinygrad_rnn.engine.ops.shapes import stack
 from tinygrad_rnn.engine.tensor import Tensor
-from tinygrad_rnn.lessons.unrolling import find_shapes, unroll
+from tinygrad_rnn.lessons.unrolling import find_shapes, run, unroll
 from tinygrad_rnn.lessons.variants import CellMaker
+from tinygrad_rnn.nn.states import parts_of
 
 
 class Network(nn.Module):
@@ -31,13 +32,17 @@ class Network(nn.Module):
         return self._read(inputs)
 
     def _read(self, inputs: Value) -> Value:
-        return self.answer(self.states(inputs)[-1][0], inputs.shape[1:-1])
+        state, _ = run(self.cell, self._as_cell_takes(inputs))
+        return self.answer(parts_of(state)[0], inputs.shape[1:-1])
 
     def states(self, inputs: Value) -> list[list[Tensor]]:
         """The parts of the state after each step."""
+        return unroll(self.cell, self._as_cell_takes(inputs))
+
+    def _as_cell_takes(self, inputs: Value) -> Value:
         if inputs.ndim == 2 and not self.shapes.takes_one:
-            inputs = inputs[:, None]
-        return unroll(self.cell, inputs)
+            return inputs[:, None]
+        return inputs
 
     def answer(self, output: Tensor, batch_shape: tuple[int, ...]) -> Value:
         """The head on the cell's output, which is flattened if it is a matrix."""

@@ -202,7 +202,7 @@ def reach(model: CharacterModel, symbols: Array) -> tuple[Array, Array]:
     firsts = np.linspace(0, len(symbols) - length - 1, 64).astype(int)
     passages = symbols[firsts + np.arange(length + 1)[:, None]]
     inputs = [tg.Tensor(x, requires_grad=True) for x in model.one_hot(passages[:-1])]
-    logits, *_ = model.read(inputs)
+    logits, *_ = model.read(tg.stack(inputs))
     tg.cross_entropy(logits[-1], passages[-1]).backward()
     model.zero_grad()
     return passages, relative_norms(inputs, len(firsts))

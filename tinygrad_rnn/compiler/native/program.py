@@ -43,7 +43,7 @@ class NativeProgram:
         layout = Layout(tape, given, stored)
 
         # Assemble the tasks, and find those places in the real memory.
-        sections = _plan(tape, layout, stored, weights_change=bool(updated))
+        sections = _plan(tape, layout, stored)
         inputs, results = [given[x] for x in copied_in], [layout[x] for x in tape.results]
         assembly = Assembly(
             sections,
@@ -98,7 +98,7 @@ class NativeProgram:
 
 
 def _plan(
-    tape: Tape, layout: Layout, stored: list[tuple[Entry, Array]], *, weights_change: bool
+    tape: Tape, layout: Layout, stored: list[tuple[Entry, Array]]
 ) -> tuple[list[Task], list[Task]]:
     """The tasks that need only the weights, and so may be skipped next time, and all the others."""
     planner = Planner(tape, layout)
@@ -109,7 +109,7 @@ def _plan(
     for entry in filter(is_product, tape.entries):
         if entry.inputs[1] in fixed:
             planner.pack(entry.inputs[1], reused=True)
-    preparation = [] if weights_change else planner.finish()
+    preparation = [] if stored else planner.finish()  # What is stored goes to a new block every time.
 
     for loop, entries in tape.sections():
         if loop:
