@@ -29,6 +29,7 @@ class Job:
     adam: bool = False
     inference: bool = False
     classes: int = 2
+    masked: bool = False  # if set, a batch is padded at its end, and comes with a mask
 
 
 SIZES = {
@@ -67,6 +68,19 @@ def data(job):
     return xs, rng.integers(job.classes, size=shape if job.every_step else job.batch)
 
 
+def padded(job, xs, targets):
+    """A batch at the job's full length, and a mask that is true at its real steps."""
+    import numpy as np
+
+    def pad(x):
+        return np.pad(x, [(0, job.steps - len(x))] + [(0, 0)] * (x.ndim - 1))
+
+    return pad(xs), pad(targets) if job.every_step else targets, np.arange(job.steps) < len(xs)
+
+
+# Each builder returns the step, and a function that turns an array into what the step takes.
+
+
 def ours(job, backend="numba"):
     import tinygrad_rnn as tg
     from tinygrad_rnn import nn, optim
@@ -103,7 +117,7 @@ def ours(job, backend="numba"):
         optimizer.step()
         return loss
 
-    return partial(tg.jit(step, backend=backend) if backend else step, *data(job))
+    return tg.jit(step, backend=backend) if backend else step, lambda array: array
 
 
 def in_torch(job):
@@ -118,10 +132,9 @@ def in_torch(job):
     embed = nn.Embedding(job.vocabulary, job.inputs) if job.vocabulary else nn.Identity()
     parameters = [p for module in (layer, head, embed) for p in module.parameters()]
     optimizer = (torch.optim.Adam if job.adam else torch.optim.SGD)(parameters, RATE)
-    xs, targets = map(torch.tensor, data(job))
 
     @torch.inference_mode(job.inference)
-    def step():
+    def step(xs, targets):
         output, _ = layer(embed(xs))
         logits = head(output if job.every_step else output[-1])
         if not job.inference:
@@ -130,7 +143,7 @@ def in_torch(job):
             nn.utils.clip_grad_norm_(parameters, CLIP)
             optimizer.step()
 
-    return step
+    return step, torch.tensor
 
 
 def in_jax(job):
@@ -161,25 +174,36 @@ def in_jax(job):
             h = (1 - z) * h + z * jnp.tanh(a[:, -m:] + (r * h) @ W[1])
         return (h, c), h
 
+    def masked_cell(W, state, given):
+        a, is_real = given
+        new, h = cell(W, state, a)
+        return jax.tree.map(partial(jnp.where, is_real), new, state), h
+
     def recurrent():
         whole = job.cell in ("rnn", "lstm")
         return weights(m, width) if whole else (weights(m, width - m), weights(m, m))
 
-    def predict(p, xs):
+    def predict(p, xs, mask=None):
         xs = p["table"][xs] if job.vocabulary else xs
         for W, U, b in p["layers"]:
             zeros = jnp.zeros((job.batch, m), job.dtype)
             state = zeros, zeros if job.cell == "lstm" else None
-            (h, _), xs = jax.lax.scan(partial(cell, W), state, xs @ U + b)
+            if job.masked:
+                (h, _), xs = jax.lax.scan(partial(masked_cell, W), state, (xs @ U + b, mask))
+            else:
+                (h, _), xs = jax.lax.scan(partial(cell, W), state, xs @ U + b)
         return (xs if job.every_step else h) @ p["head"] + p["bias"]
 
-    def loss(p, xs, targets):
-        chosen = jnp.take_along_axis(jax.nn.log_softmax(predict(p, xs)), targets[..., None], -1)
+    def loss(p, xs, targets, mask):
+        logits = predict(p, xs, mask)
+        chosen = jnp.take_along_axis(jax.nn.log_softmax(logits), targets[..., None], -1)
+        if job.masked and job.every_step:
+            return -chosen.mean(where=mask[:, None, None])
         return -chosen.mean()
 
-    def update(state, xs, targets):
+    def update(state, xs, targets, mask):
         p, means, squares, t = state
-        value, g = jax.value_and_grad(loss)(p, xs, targets)
+        value, g = jax.value_and_grad(loss)(p, xs, targets, mask)
         norm = jnp.sqrt(sum(jnp.sum(x * x) for x in jax.tree.leaves(g)))
         g = jax.tree.map(lambda x: x * jnp.minimum(1, CLIP / norm), g)
         if job.adam:
@@ -196,20 +220,24 @@ def in_jax(job):
     p |= {"table": weights(job.vocabulary, job.inputs)} if job.vocabulary else {}
     moments = [jax.tree.map(jnp.zeros_like, p) for _ in range(2)]
     state = (p, *moments, jnp.zeros((), job.dtype)) if job.adam else (p, None, None, None)
-    xs, targets = map(jnp.asarray, data(job))
     infer, update = jax.jit(predict), jax.jit(update, donate_argnums=0)
 
-    def step():
+    def step(xs, targets, mask=None):
         nonlocal state
         if job.inference:
-            return infer(p, xs).block_until_ready()
-        state, value = update(state, xs, targets)
+            return infer(p, xs, mask).block_until_ready()
+        state, value = update(state, xs, targets, mask)
         return value.block_until_ready()
 
-    return step
+    return step, jnp.asarray
 
 
 BUILDERS = {"ours": ours, "jax": in_jax, "torch": in_torch}
+
+
+def on_one_batch(job, builder, **options):
+    step, convert = builder(job, **options)
+    return partial(step, *map(convert, data(job)))
 
 
 def serve(library, cores, pipe):
@@ -217,7 +245,7 @@ def serve(library, cores, pipe):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     while message := pipe.recv():
         if isinstance(message, Job):
-            step = BUILDERS[library](message)
+            step = on_one_batch(message, BUILDERS[library])
             step()
             message = 0.01
         step()

@@ -58,8 +58,8 @@ class ReverseLoop:
         return self.weights[x]
 
     def _cut_from_outside(self) -> None:
-        to_visit = [x for x in self.results if x.requires_grad]
-        seen = set(to_visit)
+        seen = dict.fromkeys(x for x in self.results if x.requires_grad)
+        to_visit = list(seen)
         while to_visit:
             node = to_visit.pop()
             inputs = [self._inside(x) for x in node.inputs]
@@ -68,7 +68,7 @@ class ReverseLoop:
                 if x is not node.inputs[i]:
                     arrays[i] = value_of(x)
                 elif isinstance(x, Tensor) and x.requires_grad and x not in seen:
-                    seen.add(x)
+                    seen[x] = None
                     to_visit.append(x)
             node.inputs, node.arrays = tuple(inputs), tuple(arrays)
 
