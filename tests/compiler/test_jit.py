@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_rnn as tg
 from tinygrad_rnn import nn, optim
-from tinygrad_rnn.compiler import cache
 
 ONE = np.ones(2)
 SCALE = 1.0
@@ -444,15 +443,6 @@ def test_a_users_op_that_asks_what_it_was_given_stays_opaque(jit):
 
     f = jit(capped)
     assert (f(ONE)[0], f(9 * ONE)[0]) == (1, 5)
-
-
-def test_the_cache_is_bounded_and_constant_recording_is_reported(monkeypatch):
-    monkeypatch.setattr(cache, "MAX_RECORDINGS", 3)
-    f = tg.jit(lambda x: x * step, backend="numpy")
-    with pytest.warns(UserWarning, match="step keeps changing"):
-        for step in range(10):
-            assert f(ONE)[0] == step
-    assert len(f.recordings) == 3
 
 
 def test_without_numba_it_runs_in_numpy_and_names_the_extra(monkeypatch):

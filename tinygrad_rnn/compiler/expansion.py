@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, reduce
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad_rnn.compiler.captured import TYPE_TESTS
 from tinygrad_rnn.compiler.recorder import Style
 from tinygrad_rnn.compiler.recording import outcome, record
-from tinygrad_rnn.compiler.simplifying import simplify
+from tinygrad_rnn.compiler.simplifying import drop_dead, simplify
 from tinygrad_rnn.compiler.tape import LOOP_OPS, Entry, Shape, Tape, is_built_in
 from tinygrad_rnn.engine.graph import Array, Value
 from tinygrad_rnn.engine.modes import no_grad
@@ -26,6 +27,7 @@ from tinygrad_rnn.engine.ops import (
     essentials,
     indexing,
     logic,
+    losses,
     products,
     reductions,
     shapes,
@@ -40,6 +42,7 @@ from tinygrad_rnn.engine.ops.indexing import (
 )
 from tinygrad_rnn.engine.ops.reductions import Axis
 from tinygrad_rnn.engine.ops.shapes import stack
+from tinygrad_rnn.engine.primitive import Primitive
 from tinygrad_rnn.engine.tensor import as_tensor
 
 Recipe = Callable[..., Value]  # It computes an op from others, or returns None to keep the op.
@@ -75,6 +78,15 @@ def _long_sum_in_float64(x: Value, axis: Axis, keepdims: bool) -> Value:
     if length < 4096:
         return None
     return x.astype(np.float64).sum(axis=axis, keepdims=keepdims).astype(np.float32)
+
+
+def _minus_one_hot_as_scatter(x: Value, classes: Value) -> Value:
+    """The op's own function changes an array in place, which a tape cannot do."""
+    count = np.size(classes)
+    rows = x.reshape(count, x.shape[-1])
+    places = np.arange(count), np.reshape(classes, count)
+    ones = SparseGradient(np.full(count, -1, x.dtype), (ARRAY, ARRAY), places)
+    return dense_sum([SparseGradient(rows, (), ()), ones], rows.shape).reshape(x.shape)
 
 
 def _scatter_as_sums(*args: Value, patterns: Sequence[Pattern], shape: Shape) -> Value:
@@ -121,6 +133,7 @@ _RECIPES: dict[Any, Recipe] = {
     elementwise.power: _simple_power,
     reductions.sum: _long_sum_in_float64,
     indexing.scatter: _scatter_as_sums,
+    losses.minus_one_hot: _minus_one_hot_as_scatter,
 }
 _BASIC_MODULES = {module.__name__ for module in (elementwise, indexing, logic, shapes)}
 _OTHER_BASIC_OPS = {
@@ -145,19 +158,21 @@ def to_basic_ops(entry: Entry) -> Recipe | None:
 
 def expand(tape: Tape, recipe_for: Callable[[Entry], Recipe | None] = to_basic_ops) -> None:
     """Replace every entry that has a recipe by the ops that the recipe runs."""
-    simplify(tape)
-    templates: dict[Any, Tape | None] = {}  # An unrolled loop repeats a few ops many times.
+    drop_dead(tape)
+    users_templates: dict[_Use, Tape | None] = {}  # A user's op may change from tape to tape.
     effects = dict.fromkeys(tape.effects)
     pending = [entry for entry in tape.entries if entry.op]
     for entry in pending:
         if not entry.op or not (recipe := recipe_for(entry)):
             continue
-        kinds = [(x.shape, x.dtype) if type(x) is Entry else repr(x) for x in entry.inputs]
-        settings = repr(entry.options) if is_built_in(entry.op) else _by_identity(entry.options)
-        key = entry.op, settings, *kinds
-        if key not in templates:
-            templates[key] = _template(entry, recipe)
-        if template := templates[key]:
+        use = _use_of(entry, recipe)
+        if is_built_in(entry.op):
+            template = _built_in_template(use)
+        else:
+            if use not in users_templates:
+                users_templates[use] = _template(use, _examples_for_users_op(entry))
+            template = users_templates[use]
+        if template:
             copies = _paste(template, entry)
             effects.pop(entry, None)  # The parts that can fail take its place.
             effects |= dict.fromkeys(copies[effect] for effect in template.effects)
@@ -166,26 +181,69 @@ def expand(tape: Tape, recipe_for: Callable[[Entry], Recipe | None] = to_basic_o
     simplify(tape)
 
 
-def _by_identity(options: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple((name, id(setting)) for name, setting in options.items())
+class _Kind(NamedTuple):
+    shape: Shape
+    dtype: np.dtype[Any]
 
 
-def _template(entry: Entry, recipe: Recipe) -> Tape | None:
-    """The recipe's tape, if it runs on Tensors and gives what the op gave."""
+@dataclass(frozen=True)
+class _Use:
+    """An op with inputs of certain kinds. Two equal uses consist of the same ops."""
+
+    op: Primitive
+    recipe: Recipe
+    result: _Kind
+    text: str  # Of the next two. As text, 1 and 1.0 stay apart.
+    inputs: tuple[Any, ...] = field(compare=False)  # Kinds and Python numbers.
+    options: dict[str, Any] = field(compare=False)
+
+
+def _use_of(entry: Entry, recipe: Recipe) -> _Use:
     assert entry.op
-    is_users = not is_built_in(entry.op)
-    if is_users and _may_tell_tensors_apart(entry.op.forward):
+    inputs = [_Kind(x.shape, x.dtype) if type(x) is Entry else x for x in entry.inputs]
+    described = [(x.shape, x.dtype.char) if type(x) is _Kind else x for x in inputs]
+    settings = entry.options
+    if not is_built_in(entry.op):
+        settings = {name: id(setting) for name, setting in settings.items()}
+    result = _Kind(entry.shape, entry.dtype)
+    return _Use(entry.op, recipe, result, repr((described, settings)), tuple(inputs), entry.options)
+
+
+@lru_cache(maxsize=256)
+def _built_in_template(use: _Use) -> Tape | None:
+    """Any values show what it consists of: ones for floats, and zeros for indices."""
+    kinds = [x for x in use.inputs if type(x) is _Kind]
+    return _template(
+        use, [np.broadcast_to(np.array(d.kind == "f", d), shape) for shape, d in kinds]
+    )
+
+
+def _examples_for_users_op(entry: Entry) -> list[Array]:
+    """Its floats are random, because values such as zeros could hide a difference."""
+    draw = np.random.default_rng(0).standard_normal
+    examples = []
+    for x in entry.sources:
+        if x.dtype.kind == "f":
+            examples.append(np.asarray(draw(x.shape), x.dtype))
+        else:
+            examples.append(np.zeros(x.shape, x.dtype) if x.example is None else x.example)
+    return examples
+
+
+def _template(use: _Use, examples: list[Array]) -> Tape | None:
+    """The recipe's tape, if it runs on Tensors and gives what the op gives."""
+    is_users = not is_built_in(use.op)
+    if is_users and _may_tell_tensors_apart(use.op.forward):
         return None
 
     def run(*tensors: Value) -> Value:
         given = iter(tensors)
-        inputs = [next(given) if type(x) is Entry else x for x in entry.inputs]
+        inputs = [next(given) if type(x) is _Kind else x for x in use.inputs]
         with no_grad():
-            return recipe(*inputs, **entry.options)
+            return use.recipe(*inputs, **use.options)
 
     try:
         with np.errstate(all="ignore"):
-            examples = [_example(x, is_users) for x in entry.sources]
             template = record(run, examples)
             if is_users:
                 (on_tensors,) = outcome(run, examples, Style())
@@ -197,19 +255,12 @@ def _template(entry: Entry, recipe: Recipe) -> Tape | None:
     if template.result_tree is not ... or template.reads or template.writes:
         return None
     (result,) = template.results
-    if (result.shape, result.dtype) != (entry.shape, entry.dtype):
+    if (result.shape, result.dtype) != use.result:
         return None
+    for argument in template.arguments:
+        argument.example = None
     simplify(template)
     return template
-
-
-def _example(x: Entry, for_users_op: bool) -> Array:
-    """Any values show what an op consists of. For a user's, they must also show any difference."""
-    if not for_users_op:
-        return np.full(x.shape, x.dtype.kind == "f", x.dtype)
-    if x.dtype.kind == "f":
-        return np.asarray(np.random.default_rng(x.position).standard_normal(x.shape), x.dtype)
-    return np.zeros(x.shape, x.dtype) if x.example is None else np.asarray(x.example)
 
 
 def _may_tell_tensors_apart(forward: Recipe) -> bool:
@@ -221,9 +272,11 @@ def _may_tell_tensors_apart(forward: Recipe) -> bool:
 def _paste(template: Tape, entry: Entry) -> dict[Entry, Entry]:
     copies = dict(zip(template.arguments, entry.sources, strict=True))
     for part in template.entries:
-        if part.op:
+        if part.constant:
+            copies[part] = replace(part)
+        elif part.op:
             copy = entry.beside(part.op, [copies.get(x, x) for x in part.inputs], part.shape)
             copy.options, copy.dtype = part.options, part.dtype
             copies[part] = copy
-    entry.become(copies.get(template.results[0], template.results[0]))
+    entry.become(copies[template.results[0]])
     return copies

@@ -106,8 +106,11 @@ class Recorder:
     def op(
         self, op: Primitive, inputs: tuple[Value, ...], options: dict[str, Any], result: Tensor
     ) -> None:
-        stand_ins.check_python_agrees(op, inputs)
-        if narrow := stand_ins.numbers_to_narrow(op, inputs):
+        narrow = []
+        if stand_ins.has_numbers(inputs):
+            stand_ins.check_python_agrees(op, inputs)
+            narrow = stand_ins.numbers_to_narrow(op, inputs)
+        if narrow:
             self._redo_in_float32(op, inputs, narrow, result)
         else:
             self._add_result(op, inputs, options, result)

@@ -191,6 +191,9 @@ class ListStandIn(ArrayStandIn):
         return value_of(self).tolist()
 
 
+_NUMBER_CLASSES = {ScalarStandIn, NumberStandIn, ListStandIn}
+
+
 def class_for_argument(given: Value) -> type[Tensor]:
     if isinstance(given, np.generic):
         return ScalarStandIn
@@ -215,6 +218,11 @@ def class_for_result(op: Primitive, inputs: tuple[Value, ...], result: Tensor) -
 
 def _is_array(x: Tensor) -> bool:
     return x.stands_for_array or x.origin == "array"
+
+
+def has_numbers(inputs: tuple[Value, ...]) -> bool:
+    """Whether any input stands for a number or a list. Only then do the next two functions apply."""
+    return not _NUMBER_CLASSES.isdisjoint(map(type, inputs))
 
 
 def numbers_to_narrow(op: Primitive, inputs: tuple[Value, ...]) -> list[int]:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from tinygrad_rnn import nn
 from tinygrad_rnn.engine.graph import Array, Value
 from tinygrad_rnn.engine.modes import no_grad
 from tinygrad_rnn.engine.ops.essentials import cross_entropy
-from tinygrad_rnn.engine.ops.shapes import stack
 from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.files import FilePath
 from tinygrad_rnn.lessons.limits import MAX_HIDDEN, check_range

@@ -284,6 +284,11 @@ OPS: dict[str, Cases] = {
     "scatter": _scattered(),
     "cross_entropy": _classified("mean"),
     "row_cross_entropy": _classified("none") | _classified("sum"),
+    "minus_one_hot": _with_signature(
+        "lambda x: minus_one_hot(x, np.array([2, 0]))",
+        "(2,3)",
+        setup=_importing("losses", "minus_one_hot"),
+    ),
     **{op: _unary(f"tg.{op}") for op in ("expm1", "softplus", "log_sigmoid")},
     "log1p": _unary("tg.log1p", (-0.99, 3.0)),
     "logaddexp": _binary("tg.logaddexp(a, b)") | _unary("lambda x: tg.logaddexp(0, x)"),

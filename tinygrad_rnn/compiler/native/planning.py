@@ -38,7 +38,7 @@ from tinygrad_rnn.compiler.tape import Entry, Loop, Tape, carried
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.ops import logic
 from tinygrad_rnn.engine.ops.elementwise import add, astype, identity, where
-from tinygrad_rnn.engine.ops.indexing import ARRAY, getitem, scatter, sparse_gradients_in
+from tinygrad_rnn.engine.ops.indexing import ARRAY, Pattern, getitem, scatter, sparse_gradients_in
 from tinygrad_rnn.engine.primitive import Primitive
 
 _HUGE_PRODUCT = 2**32  # In multiply-adds. A larger one is left to BLAS, which uses every core.
@@ -133,9 +133,10 @@ class Planner:
             return True
         if is_product(entry):
             return self._product(entry, out)
-        if op is getitem and entry.options["pattern"] == (ARRAY,):
+        if op is getitem and set(map(str, entry.options["pattern"])) == {ARRAY}:
+            table, *indices = entry.inputs
             return self._move_rows(
-                code.GATHER, entry.inputs[1], self._contiguous(entry.inputs[0]), out
+                code.GATHER, entry.options["pattern"], indices, self._contiguous(table), out
             )
         return op is scatter and self._scatter(entry, out)
 
@@ -231,35 +232,43 @@ class Planner:
             self._emit(Product(a, self.pack(right), c, entry.backward))
         return True
 
-    def _move_rows(self, kind: int, index: Entry, table: Array, rows: Array) -> bool:
+    def _move_rows(
+        self, kind: int, pattern: Pattern, indices: Sequence[Any], table: Array, rows: Array
+    ) -> bool:
+        """`table[index]`, or `table[np.arange(n), index]`, which is one element from each row."""
+        index = indices[-1] if indices else None
         if type(index) is not Entry or index.dtype.kind not in "iu" or index.dtype == np.uint64:
             return False
-        matrix, flat = reshaped(table, (len(table), -1)), reshaped(rows, (index.size, -1))
-        if (
-            matrix is None
-            or flat is None
-            or not (has_adjacent_rows(matrix) and has_adjacent_rows(flat))
-        ):
+        if pattern == (ARRAY,):
+            matrix, shift = reshaped(table, (len(table), -1)), 0
+        elif pattern == (ARRAY, ARRAY) and table.ndim == 2 and _counts_rows(indices, len(table)):
+            matrix, shift = table[0, :, None], table.strides[0]
+        else:
             return False
-        indices = self._contiguous(index, np.dtype(np.int64))
-        fields = [index.size, Operand.whole(indices)]
-        fields += [Operand.whole(matrix, written=kind == code.SCATTER), *matrix.shape]
-        fields += [matrix.strides[0]]
-        fields += [Operand.whole(flat, written=kind == code.GATHER), flat.strides[0], 0]
+        flat = reshaped(rows, (index.size, -1))
+        if matrix is None or flat is None:
+            return False
+        if not (has_adjacent_rows(matrix) and has_adjacent_rows(flat)):
+            return False
+        fields = [index.size, Operand.whole(self._contiguous(index, np.dtype(np.int64)))]
+        fields += [Operand.whole(table, written=kind == code.SCATTER), *matrix.shape]
+        fields += [matrix.strides[0], Operand.whole(flat, written=kind == code.GATHER)]
+        fields += [flat.strides[0], shift]
         self._emit(Instruction(kind, table.itemsize, self._backward, [fields]))
         return True
 
     def _scatter(self, entry: Entry, out: Array) -> bool:
         parts = sparse_gradients_in(entry.inputs, entry.options["patterns"])
-        if any(
-            p.gradient.dtype != entry.dtype or (p.indices and p.pattern != (ARRAY,)) for p in parts
-        ):
+        if any(part.gradient.dtype != entry.dtype for part in parts):
             return False
-        self._assign(identity, [0.0], out)
+        starts_whole = parts[0].pattern == ()
+        self._assign(identity, [parts.pop(0).gradient if starts_whole else 0.0], out)
         for gradient, pattern, indices in parts:
             self._close()  # The parts may overlap.
             if indices:
-                if not self._move_rows(code.SCATTER, indices[0], out, self._contiguous(gradient)):
+                if not self._move_rows(
+                    code.SCATTER, pattern, indices, out, self._contiguous(gradient)
+                ):
                     return False
                 continue
             part = part_of(out, pattern)
@@ -268,6 +277,14 @@ class Planner:
             self._assign(add, [part, gradient], part)
         self._close()
         return True
+
+
+def _counts_rows(indices: Sequence[Any], rows: int) -> bool:
+    """Whether the first of two indices is `np.arange(rows)`, and the second has its shape."""
+    first, second = indices
+    if type(first) is not Entry or not first.constant or first.dtype.kind not in "iu":
+        return False
+    return second.shape == (rows,) and np.array_equal(first.example, np.arange(rows))
 
 
 def _tiles(rows: int, columns: int, like: Array) -> float:

@@ -109,7 +109,9 @@ def _plan(
     for entry in filter(is_product, tape.entries):
         if entry.inputs[1] in fixed:
             planner.pack(entry.inputs[1], reused=True)
-    preparation = [] if stored else planner.finish()  # What is stored goes to a new block every time.
+    preparation = (
+        [] if stored else planner.finish()
+    )  # What is stored goes to a new block every time.
 
     for loop, entries in tape.sections():
         if loop:

@@ -12,8 +12,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from tinygrad_rnn.engine.graph import Value
-from tinygrad_rnn.engine.ops.elementwise import BROADCAST, where
-from tinygrad_rnn.engine.ops.losses import check_targets, one_hot_targets, without_ignored_rows
+from tinygrad_rnn.engine.ops.elementwise import BROADCAST
+from tinygrad_rnn.engine.ops.losses import at_targets, check_targets, counted_rows, prediction_error
 from tinygrad_rnn.engine.ops.products import outer, sum_of_outers
 from tinygrad_rnn.engine.ops.reductions import Axis, log_softmax, shifted, sum
 from tinygrad_rnn.engine.ops.shapes import along, checked_axis, swapaxes
@@ -170,9 +170,8 @@ def softmax(x: Value, *, axis: Axis = -1) -> Value:
 def _cross_entropy_rule(
     g: Value, y: Value, logits: Value, targets: Value, ignore_index: int | None
 ) -> Value:
-    one_hot, count = one_hot_targets(logits, targets, ignore_index)
-    error = softmax(logits) - one_hot
-    return g / count * without_ignored_rows(error, targets, ignore_index)
+    error = prediction_error(softmax(logits), targets, ignore_index)  # softmax(x) − one_hot(t)
+    return g / counted_rows(logits, targets, ignore_index) * error
 
 
 @primitive(_cross_entropy_rule, None, needs_floats=True)
@@ -185,7 +184,5 @@ def cross_entropy(logits: Value, targets: Value, *, ignore_index: int | None = N
     1.3863
     """
     check_targets(logits, targets, ignore_index)
-    one_hot, count = one_hot_targets(logits, targets, ignore_index)
-    # Pick each row's −log probability of its target, and average those. Picking by a product with
-    # `one_hot` would give 0 · ∞ where another class has the logit −∞.
-    return np.sum(where(one_hot, -log_softmax(logits), 0)) / count
+    losses = -at_targets(log_softmax(logits), targets, ignore_index)
+    return np.sum(losses) / counted_rows(logits, targets, ignore_index)

@@ -7,6 +7,7 @@ from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.ops.elementwise import astype, maximum, where
 from tinygrad_rnn.engine.ops.logic import require
 from tinygrad_rnn.engine.ops.reductions import mean
+from tinygrad_rnn.engine.primitive import primitive
 
 
 def mse_loss(prediction: Value, target: Value) -> Value:
@@ -47,19 +48,42 @@ def check_targets(logits: Value, targets: Value, ignore_index: int | None) -> No
     )
 
 
-def one_hot_targets(logits: Value, targets: Value, ignore_index: int | None) -> tuple[Value, Value]:
-    """The targets as rows that are true at their class, and how many of the rows count."""
-    column = np.reshape(targets, (*np.shape(targets), 1))
-    one_hot = column == np.arange(logits.shape[-1])
+def counted_rows(logits: Value, targets: Value, ignore_index: int | None) -> Value:
+    """How many targets are not ignored, but at least 1."""
     if ignore_index is None:
-        return one_hot, np.size(targets) or 1
-    counted = column != ignore_index
-    count = astype(np.sum(counted), dtype=logits.dtype)
-    return one_hot & counted, maximum(count, 1)
+        return np.size(targets) or 1
+    return maximum(astype(np.sum(targets != ignore_index), dtype=logits.dtype), 1)
 
 
-def without_ignored_rows(rows: Value, targets: Value, ignore_index: int | None) -> Value:
-    """The rows, with zeros in those whose target is ignored."""
+# A one-hot vector has a number for every class, and all but one are 0. With many classes that is
+# wasteful, so the next functions reach each row's target by indexing instead.
+
+
+def at_targets(x: Value, targets: Value, ignore_index: int | None) -> Value:
+    """Each row's element at its target, or 0 where the target is ignored."""
+    rows = x.reshape(np.size(targets), x.shape[-1])
+    classes = np.reshape(_as_classes(targets, ignore_index), len(rows))
+    picked = rows[np.arange(len(rows)), classes].reshape(np.shape(targets))
+    return picked if ignore_index is None else where(targets != ignore_index, picked, 0)
+
+
+def prediction_error(probabilities: Value, targets: Value, ignore_index: int | None) -> Value:
+    """probabilities − one_hot(targets), with zeros in the rows whose target is ignored."""
+    error = minus_one_hot(probabilities, _as_classes(targets, ignore_index))
     if ignore_index is None:
-        return rows
-    return where(np.expand_dims(targets, -1) != ignore_index, rows, 0)
+        return error
+    return where(np.expand_dims(targets, -1) != ignore_index, error, 0)
+
+
+@primitive(lambda g, y, x, classes: g, None)
+def minus_one_hot(x: Value, classes: Value) -> Value:
+    """`x`, with 1 taken from each row at its class."""
+    result = np.array(x, order="C")
+    rows = result.reshape(np.size(classes), x.shape[-1])  # This is a view of the result.
+    rows[np.arange(len(rows)), np.ravel(classes)] -= 1
+    return result
+
+
+def _as_classes(targets: Value, ignore_index: int | None) -> Value:
+    """Targets that can index a row. An ignored one may be any number, so it becomes class 0."""
+    return targets if ignore_index is None else where(targets != ignore_index, targets, 0)

@@ -5,13 +5,10 @@ The op in `essentials` is the mean over the rows. Its comment derives the rule.
 
 from typing import Literal
 
-import numpy as np
-
 from tinygrad_rnn.engine.details.binding import lists_as_arrays
 from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.ops import essentials
-from tinygrad_rnn.engine.ops.elementwise import where
-from tinygrad_rnn.engine.ops.losses import check_targets, one_hot_targets, without_ignored_rows
+from tinygrad_rnn.engine.ops.losses import at_targets, check_targets, prediction_error
 from tinygrad_rnn.engine.ops.reductions import log_softmax, sum
 from tinygrad_rnn.engine.primitive import primitive
 
@@ -44,12 +41,9 @@ def cross_entropy(
 
 
 def _row_rule(g: Value, y: Value, logits: Value, targets: Value, ignore_index: int | None) -> Value:
-    one_hot, _ = one_hot_targets(logits, targets, ignore_index)
-    error = essentials.softmax(logits) - one_hot
-    return g[..., None] * without_ignored_rows(error, targets, ignore_index)
+    return g[..., None] * prediction_error(essentials.softmax(logits), targets, ignore_index)
 
 
 @primitive(_row_rule, None, needs_floats=True)
 def row_cross_entropy(logits: Value, targets: Value, *, ignore_index: int | None) -> Value:
-    one_hot, _ = one_hot_targets(logits, targets, ignore_index)
-    return np.sum(where(one_hot, -log_softmax(logits), 0), axis=-1)
+    return 0 - at_targets(log_softmax(logits), targets, ignore_index)  # Unlike −0, this is 0.
