@@ -21,7 +21,7 @@ from tinygrad_rnn import nn
 
 pytest.importorskip("numba")
 
-from tinygrad_rnn.compiler.native import sharing, tasks, threads
+from tinygrad_rnn.compiler.native import planning, sharing, threads
 
 ROOT = Path(tg.__file__).parents[1]
 dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -96,7 +96,9 @@ def test_expm1_and_log1p_are_within_a_few_ulp_over_their_whole_range(f, dtype):
     ],
 )
 def test_the_ops_of_modern_cells_never_leave_the_loop(f, dtype, monkeypatch):
-    monkeypatch.setattr(tasks.Planner, "_in_numpy", lambda self, entry: pytest.fail(repr(entry.op)))
+    monkeypatch.setattr(
+        planning.Planner, "_in_numpy", lambda self, entry: pytest.fail(repr(entry.op))
+    )
     x = np.linspace(0, 2, 12, dtype=dtype).reshape(3, 4)
     both = tg.value_and_grad(lambda x: (f(x) ** 2).sum())
     for actual, expected in zip(tg.jit(both, backend="numba")(x), both(x), strict=True):
@@ -150,7 +152,7 @@ def test_rows_of_any_length_are_written_exactly(columns, dtype):
 
 
 def test_a_huge_product_is_left_to_blas(monkeypatch):
-    monkeypatch.setattr(tasks, "_HUGE_PRODUCT", 1)
+    monkeypatch.setattr(planning, "_HUGE_PRODUCT", 1)
     matmul = Mock(wraps=np.matmul)
     monkeypatch.setattr(np, "matmul", matmul)
     x, W = np.random.default_rng(0).normal(size=(2, 5, 5))

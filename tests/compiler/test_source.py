@@ -157,3 +157,49 @@ def test_lists_and_named_tuples():
         tg.source(lambda ps, xs: [Pair(ps[0] * xs[0], ps[1] * xs[1])], ps, [ps[0].data] * 2)
     )
     assert_allclose(run([np.ones(2), 2 * np.ones(2)], [3.0, 4.0]), [[[3, 3], [8, 8]]])
+
+
+def test_a_setting_is_left_out_only_where_it_is_the_default():
+    x = np.array([[0.0, 1.0], [2.0, 3.0]])
+    text = tg.source(lambda x: tg.sum(tg.softmax(x, axis=None) * x), x)
+    assert "np.sum(softmax(x, axis=None) * x)" in text
+    assert_allclose(load(text)[0](x), tg.sum(tg.softmax(x, axis=None) * x))
+
+
+def test_a_scan_is_printed_as_backpropagation_through_time():
+    def loss(W, U, h, xs):
+        def step(h, x):
+            return tg.tanh(W @ h + U @ x).named("h"), None
+
+        return tg.scan(step, h, xs)[0].sum()
+
+    rng = np.random.default_rng(0)
+    arguments = [rng.normal(size=shape) for shape in [(2, 2), (2, 1), 2, (500, 1)]]
+    gradient = tg.grad(loss, (0, 1))
+    text = tg.source(gradient, *arguments)
+    assert "T = 500" in text
+    assert (
+        "for t in range(T):\n        h_prev[t] = h\n        h = np.tanh(W @ h + U @ xs[t])" in text
+    )
+    assert (
+        """
+    for t in reversed(range(T)):
+        delta_h = d_h * (1 - hs[t] * hs[t])
+        d_h = W.T @ delta_h
+        d_U += np.outer(delta_h, xs[t])
+        d_W += np.outer(delta_h, h_prev[t])
+"""
+        in text
+    )
+    for actual, expected in zip(load(text)[0](*arguments), gradient(*arguments), strict=True):
+        assert_allclose(actual, expected)
+
+
+@pytest.mark.parametrize("name", ["t", "T", "range", "reversed", "_", "x\nraise Exit", "h_prev"])
+def test_a_name_in_a_loop_never_becomes_code(name):
+    def f(t, T):
+        return tg.scan(lambda h, x: (tg.sin(h * x).named(name), h), t, T)[1].sum()
+
+    arguments = np.array(0.5), np.arange(1.0, 5.0)
+    text = tg.source(tg.grad(f), *arguments)
+    assert_allclose(load(text)[0](*arguments), tg.grad(f)(*arguments))

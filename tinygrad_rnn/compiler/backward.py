@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinygrad_rnn.compiler.replay import Backend, Replay
-from tinygrad_rnn.compiler.tape import Entry, Tape, is_built_in, needed_for
+from tinygrad_rnn.compiler.tape import Entry, Tape, final, is_built_in, needed_for
 from tinygrad_rnn.engine.details.arrays import frozen_copy
 from tinygrad_rnn.engine.details.messages import describe
 from tinygrad_rnn.engine.details.updates import store
@@ -100,8 +100,6 @@ class DifferentiableReplay(Replay):
         self._weight_entries = [tape.reads[tensor, "data"] for tensor in self._weights]
         self._saved_entries = self._what_to_save(tape)
         self._argument_entries = [*tape.arguments, *self._saved_entries]
-        for entry in [*tape.arguments, *tape.reads.values()]:
-            entry.example = None  # Or each recording would keep its own weights alive.
         self._backward_replays: dict[tuple[bool, ...], _BackwardReplay] = {}
 
         forward = tape.copy()  # The passes change a tape, and the backward tapes need it as it is.
@@ -196,7 +194,8 @@ def _fed_only_by(unused_seeds: set[Entry], tape: Tape) -> set[Entry]:
     """The entries that depend on these seeds and on no other. The plain call never makes them."""
     readers: dict[Entry, list[Entry]] = defaultdict(list)
     for entry in tape.entries:
-        for source in entry.needs:
+        # A loop's last state comes from its last step, and not straight from its first state.
+        for source in [entry.inputs[0].next] if entry.op is final else entry.needs:
             readers[source].append(entry)
 
     def fed_by(seeds: set[Entry]) -> set[Entry]:

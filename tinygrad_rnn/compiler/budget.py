@@ -65,7 +65,7 @@ class Budget:
 
     def count_recording(self, cost: Cost) -> None:
         self.recordings += 1
-        self.balance -= cost.recording
+        self.balance = max(self.balance, 0) - cost.recording
 
     def count_plain_call(self, cost: Cost) -> None:
         self.balance += _SHARE_FOR_RECORDING * cost.plain_call

@@ -138,6 +138,8 @@ class Recordings:
         return None
 
     def _record(self, call: Call, outline: tuple[bool, Hashable]) -> _Recording:
+        if self.backend.workspace:
+            self.backend.workspace.make_room()
         if self.precedent and self.precedent[0] == outline:
             _, precedent = self.precedent
             if tape := precedent.tape_for(self.f, call):
@@ -157,6 +159,7 @@ class Recordings:
     def _compiled(
         self, tape: Tape, captured: CapturedState, assignments: list[Assignment]
     ) -> _Recording:
+        tape.forget_values()
         cost = cost_of(tape)
         self.budget.count_recording(cost)
         kind = DifferentiableReplay if tape.reverse_pass else Replay

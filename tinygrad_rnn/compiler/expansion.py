@@ -30,6 +30,7 @@ from tinygrad_rnn.engine.ops import (
     losses,
     products,
     reductions,
+    row_losses,
     shapes,
 )
 from tinygrad_rnn.engine.ops.essentials import concat
@@ -135,6 +136,8 @@ _RECIPES: dict[Any, Recipe] = {
     indexing.scatter: _scatter_as_sums,
     losses.minus_one_hot: _minus_one_hot_as_scatter,
 }
+# Once their own check has passed, their indexing cannot fail, and need not run unless it is read.
+_CHECK_THEIR_INDICES = {essentials.cross_entropy, row_losses.row_cross_entropy}
 _BASIC_MODULES = {module.__name__ for module in (elementwise, indexing, logic, shapes)}
 _OTHER_BASIC_OPS = {
     essentials.sigmoid,
@@ -213,9 +216,8 @@ def _use_of(entry: Entry, recipe: Recipe) -> _Use:
 def _built_in_template(use: _Use) -> Tape | None:
     """Any values show what it consists of: ones for floats, and zeros for indices."""
     kinds = [x for x in use.inputs if type(x) is _Kind]
-    return _template(
-        use, [np.broadcast_to(np.array(d.kind == "f", d), shape) for shape, d in kinds]
-    )
+    examples = [np.broadcast_to(np.array(x.dtype.kind == "f", x.dtype), x.shape) for x in kinds]
+    return _template(use, examples)
 
 
 def _examples_for_users_op(entry: Entry) -> list[Array]:
@@ -257,6 +259,10 @@ def _template(use: _Use, examples: list[Array]) -> Tape | None:
     (result,) = template.results
     if (result.shape, result.dtype) != use.result:
         return None
+    if use.recipe is use.op.forward and result.op is use.op:
+        return None  # On Tensors, its NumPy function is the op itself.
+    if use.op in _CHECK_THEIR_INDICES:
+        template.effects = [effect for effect in template.effects if effect.op is logic.require]
     for argument in template.arguments:
         argument.example = None
     simplify(template)

@@ -18,6 +18,7 @@ from tinygrad_rnn.compiler.recorder import ArgumentIsChanged
 from tinygrad_rnn.compiler.standalone import standalone_tape
 from tinygrad_rnn.compiler.tape import Entry, Field, Tape, is_built_in
 from tinygrad_rnn.compiler.verifying import NumbersSteerPython
+from tinygrad_rnn.engine.ops.contraction import _einsum
 from tinygrad_rnn.engine.ops.essentials import cross_entropy
 from tinygrad_rnn.engine.ops.products import linear
 from tinygrad_rnn.engine.tensor import Tensor
@@ -60,10 +61,10 @@ def source(f: Callable[..., Any], *example_args: Any) -> str:
 
 
 def _spelled_out(entry: Entry) -> Recipe | None:
-    """These two read better as their parts, and a user's op may be written in ours."""
+    """These read better as their parts, and a user's op may be written in ours."""
     op = entry.op
     assert op
-    if op in (linear, cross_entropy) or (op.pure and not is_built_in(op)):
+    if op in (linear, cross_entropy, _einsum) or (op.pure and not is_built_in(op)):
         return op.forward
     return None
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 INDENT = "    "
 
 
-def starts_from_zeros(state: Entry) -> bool:
+def _starts_from_zeros(state: Entry) -> bool:
     return state.op is carried and state.sources[0].is_zeros
 
 
@@ -53,10 +53,12 @@ class LoopStatements:
     def _first_value(self, state: Entry) -> list[str]:
         (first,) = state.inputs
         wish = state.name or "state"
-        if starts_from_zeros(state):
+        if _starts_from_zeros(state):
             value = _new_array("zeros", [str(n) for n in state.shape], state)
-        else:
+        elif first in self.text:
             value = self.text[first]
+        else:
+            value = self.body.name_for(first.example, "")
         is_local = first.op or first in self.body.tape.arguments
         if value == wish and is_local and self.users[first] == [state]:
             name = value
@@ -113,7 +115,7 @@ class LoopStatements:
         state = self.by_next.get(entry)
         if entry.op is row:
             self.text[entry] = f"{self.body.operand(entry.inputs[0])}[{self.body.time}]"
-        elif state and starts_from_zeros(state) and (term := running_sum(state, self.users)):
+        elif state and _starts_from_zeros(state) and (term := running_sum(state, self.users)):
             self.text[entry] = self.text[state]
             return [f"{self.text[state]} += {self.text[term]}"]
         lines = []

@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from tinygrad_rnn.compiler.definitions import Names, expression_of, literal
-from tinygrad_rnn.compiler.loop_statements import LoopStatements, starts_from_zeros
-from tinygrad_rnn.compiler.tape import LOOP_OPS, Entry, Tape, is_built_in
+from tinygrad_rnn.compiler.loop_statements import LoopStatements
+from tinygrad_rnn.compiler.tape import LOOP_OPS, Entry, Tape, carried, is_built_in
 from tinygrad_rnn.engine.details.results import as_result
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.ops import elementwise, indexing, products, shapes
 from tinygrad_rnn.engine.primitive import Primitive
 
 _MAX_INLINED = 60  # In characters.
+_LARGE = 1024  # In elements. An array of this size is freed as soon as it can be.
+_NUMPY_DEFAULTS = {"axis": None, "keepdims": False}
 
 
 def _operand(text: str) -> str:
@@ -49,7 +51,7 @@ class Body:
         self._totals = self._running_totals()
 
     def paragraphs(self) -> list[tuple[Entry, list[str]]]:
-        """The lines for each loop and each entry outside the loops. A loop goes by its last entry."""
+        """The lines for each entry outside the loops, and for each loop with its last entry."""
         found = []
         for loop, entries in self.tape.sections():
             if loop:
@@ -80,7 +82,8 @@ class Body:
         return _operand(self.text[entry])
 
     def _name_constant(self, entry: Entry) -> None:
-        if not all(user and starts_from_zeros(user) for user in self.users[entry]):
+        """One that only starts a loop's state needs no name, as the state has one."""
+        if not all(user and user.op is carried for user in self.users[entry]):
             self.text[entry] = self.name_for(entry.example, entry.name or "")
 
     def _variable_for(self, entry: Entry) -> str:
@@ -171,8 +174,10 @@ class Body:
             values = {
                 p.name: _operand(arg) for p, arg in zip(op.signature.inputs, args, strict=False)
             }
-            text = template.format(parts=f"[{', '.join(args)}]", **values, **settings)
-            return text.replace(", axis=None", "").replace(", keepdims=False", "")
+            for name, default in _NUMPY_DEFAULTS.items():
+                if options.get(name, ...) is default:
+                    template = template.replace(f", {name}={{{name}}}", "")
+            return template.format(parts=f"[{', '.join(args)}]", **values, **settings)
         args += [
             f"{k}={text}"
             for k, text in settings.items()
@@ -213,7 +218,22 @@ def runnable(tape: Tape) -> Callable[..., Sequence[Array]]:
     inputs = [*tape.arguments, *tape.reads.values()]
     body.text = {entry: names.new("given") for entry in inputs}
     header = f"def {(main := names.new('replay'))}({', '.join(body.text.values())}):"
-    lines = [line for _, paragraph in body.paragraphs() for line in paragraph]
-    lines.append(f"return [{', '.join(body.text[entry] for entry in tape.outputs)}]")
+    paragraphs = [lines for _, lines in body.paragraphs()]
+    paragraphs.append([f"return [{', '.join(body.text[entry] for entry in tape.outputs)}]"])
+    large = {body.text[x] for x in tape.entries if x.op and not x.loop and x.size >= _LARGE}
+    lines = _freeing(large, paragraphs)
     exec("\n    ".join([header, *lines]), namespace)
     return namespace[main]  # type: ignore[no-any-return]
+
+
+def _freeing(variables: set[str], paragraphs: list[list[str]]) -> list[str]:
+    """The lines, with a `del` for each of these variables after the last paragraph that has it."""
+    needed_later: set[str] = set()
+    backwards: list[str] = []
+    for paragraph in reversed(paragraphs):
+        last_used = variables.intersection(re.findall(r"\w+", " ".join(paragraph))) - needed_later
+        if last_used and backwards:
+            backwards.append(f"del {', '.join(sorted(last_used))}")
+        needed_later |= last_used
+        backwards += reversed(paragraph)
+    return backwards[::-1]

@@ -10,6 +10,7 @@ The joins look costly, but the native replay computes each part in its place.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 
@@ -39,13 +40,15 @@ _MAX_SHARED_OPERANDS = 64  # Each costs a pass over the tape.
 
 def merge_products(tape: Tape) -> None:
     if not tape.has_users_effects:  # Merging reorders, and the order of their effects may matter.
-        for passes in (
+        # Each pass says whether it changed anything. Those of one round need no simplifying between.
+        rounds: list[list[Callable[[Tape], bool]]] = [
             [move_products_before, move_sums_after, _merge_by_left_operand],
             [_merge_by_left_operand],
             [partial(_merge_by_right_operand, weights=True)],
             [_merge_sums],
             [partial(_merge_by_right_operand, weights=False), _drop_unread_columns],
-        ):
+        ]
+        for passes in rounds:
             changed = [improve(tape) for improve in passes]
             if any(changed):
                 simplify(tape)

@@ -74,7 +74,7 @@ class Recorder:
         self.refusals: list[Exception] = []
         self._entries: dict[int, tuple[Entry, weakref.ref[Array]]] = {}  # By the array's id.
         self._large_constants: dict[Hashable, Entry] = {}
-        self._results: list[tuple[Tensor, Entry]] = []
+        self._results: list[tuple[Tensor, Entry, bool]] = []  # The flag is true in a loop.
         self.tensor_arguments: dict[Tensor, int] = {}  # Leaves, each with its index on the tape.
         self.given_as: dict[Tensor, int] = {}  # The same, by the Tensor that the function gets.
         self._values_before: dict[Tensor, Array] = {}  # Of the leaves that have been updated.
@@ -290,7 +290,7 @@ class Recorder:
 
     def _note_name(self, result: Tensor, entry: Entry) -> None:
         if self.style.named:  # A name is given after the op has run, so it is read at the end.
-            self._results.append((result, entry))
+            self._results.append((result, entry, bool(self._loop or entry.ends_loop)))
 
     def _redo_in_float32(
         self, op: Primitive, inputs: tuple[Value, ...], narrow: list[int], result: Tensor
@@ -418,8 +418,8 @@ class Recorder:
                 tape.writes[tensor, "grad"] = grad
             else:
                 tape.left_without_grad.append(tensor)
-        for tensor, entry in self._results:
-            entry.name = entry.name or (tensor.name if entry.step is None else _label(tensor))
+        for tensor, entry, in_loop in self._results:
+            entry.name = entry.name or (tensor.name if in_loop else _label(tensor))
         self.tape = Tape(reads=tape.reads, entries=list(tape.entries))
         return tape
 
@@ -443,8 +443,10 @@ class Recorder:
         grads = [self._grads[x] for x in self._grads_written if x.serial < self.start]
         return [value_of(x) for x in (*leaves(returned), *updated, *grads)]
 
-    def undo(self) -> None:
+    def close(self) -> None:
+        """Give the updated leaves their values back, and let go of the run's arrays at once."""
         store(list(self._values_before), list(self._values_before.values()))
+        vars(self).clear()  # Its parts refer back to it, so only the collector would free them.
 
 
 def _label(tensor: Tensor) -> str | None:

@@ -62,7 +62,7 @@ def _recording(style: Style) -> Iterator[Recorder]:
         first = [*recorder.refusals, error][0]
         raise CannotLoop(str(first), isinstance(first, CannotLoop) and first.last_step) from error
     finally:
-        recorder.undo()
+        recorder.close()
 
 
 def _record_reverse_pass(recorder: Recorder, returned: Tree) -> ReversePass | None:

@@ -187,6 +187,12 @@ class Tape:
             writes={key: copies[entry] for key, entry in self.writes.items()},
         )
 
+    def forget_values(self) -> None:
+        """Let go of the recorded floats, or each tape would keep its own weights alive."""
+        for entry in (self.reverse_pass.tape if self.reverse_pass else self).entries:
+            if entry.dtype.kind == "f" and not entry.constant:
+                entry.example = None
+
     def sections(self) -> list[tuple[Loop | None, list[Entry]]]:
         """The entries in their order, cut wherever a loop's body starts or ends."""
         return [(loop, list(run)) for loop, run in groupby(self.entries, attrgetter("loop"))]

@@ -43,7 +43,6 @@ class ReverseLoop:
         self.results = [self._inside(x) for x in body.new_parts + body.outputs]
         self._cut_from_outside()
         self.sources = [*sources, *self.weights]
-        self.node = _graph_node(self._loop_rule, self.sources)
 
     def _inside(self, x: Value) -> Value:
         if not isinstance(x, Tensor) or not x.requires_grad:
@@ -72,11 +71,15 @@ class ReverseLoop:
                     to_visit.append(x)
             node.inputs, node.arrays = tuple(inputs), tuple(arrays)
 
-    def put_on_graph(self, results: list[Tensor]) -> None:
+    def new_node(self) -> Tensor:
+        """The loop's node. It must be made before the results, as every node is before its uses."""
+        return _graph_node(self._loop_rule, self.sources)
+
+    def put_on_graph(self, node: Tensor, results: list[Tensor]) -> None:
         """`results` are the parts of the last state, and then those of `ys`."""
         for index, result in enumerate(results):
             if result.requires_grad:
-                _link(result, self._result_rule, [self.node], index=index)
+                _link(result, self._result_rule, [node], index=index)
 
     def _result_rule(self, g: Value, y: Value, node: Value, index: int) -> list[Value]:
         """The loop needs all its results' gradients at once, so each waits here for the others."""
@@ -111,7 +114,7 @@ class ReverseLoop:
         if modes.current.get().building_graph:
             for gradient in gradients:
                 if gradient is not None:
-                    _link(gradient, self._second_order_rule, [self.node, *upstreams.values()])
+                    _link(gradient, self._second_order_rule, [*self.sources, *upstreams.values()])
         return gradients
 
     def _second_order_rule(self, *given: Value) -> Value:

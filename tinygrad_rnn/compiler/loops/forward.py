@@ -121,6 +121,7 @@ def _as_loop(
     _draw_beforehand(recorder, body)
 
     gradient = ReverseLoop(recorder, body, first_parts + sequences)
+    node = gradient.new_node()
     last_parts = []
     for old, old_part, new_part in zip(olds, body.old_parts, body.new_parts, strict=True):
         old_part.name = new_part.name or old_part.name
@@ -129,7 +130,7 @@ def _as_loop(
         last_parts.append(last)
         recorder.note_last_state(last)
     ys = [_all_steps(recorder, body, *pair) for pair in zip(outputs, body.outputs, strict=True)]
-    gradient.put_on_graph(last_parts + ys)
+    gradient.put_on_graph(node, last_parts + ys)
 
     for i, (old, new) in enumerate(zip(olds, news, strict=True)):
         if new is old and body.new_parts[i].requires_grad == body.old_parts[i].requires_grad:

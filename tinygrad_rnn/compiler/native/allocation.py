@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from tinygrad_rnn.compiler.native.layout import owner
 from tinygrad_rnn.compiler.native.memory import whole_lines
+from tinygrad_rnn.compiler.native.places import owner
 from tinygrad_rnn.engine.graph import Array
 
 

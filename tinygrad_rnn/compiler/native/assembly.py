@@ -13,8 +13,8 @@ from tinygrad_rnn.compiler.native import instructions as code
 from tinygrad_rnn.compiler.native import processor, sharing, threads
 from tinygrad_rnn.compiler.native.allocation import allocate
 from tinygrad_rnn.compiler.native.chains import ChainWriter
-from tinygrad_rnn.compiler.native.layout import address, owner, step_of
 from tinygrad_rnn.compiler.native.memory import CONSTANTS, FIXED_WEIGHTS, SCRATCH, aligned_zeros
+from tinygrad_rnn.compiler.native.places import address, owner, step_of
 from tinygrad_rnn.compiler.native.tasks import (
     Chain,
     InNumPy,
@@ -99,7 +99,7 @@ class Assembly:
         blocks: list[Array],
     ) -> None:
         # By an array's id: its region, and what turns an address in it into an offset there.
-        self._homes = {id(x): (i, -address(x)) for i, x in enumerate(blocks, FIXED_WEIGHTS)}
+        self._homes = {id(owner(x)): (i, -address(x)) for i, x in enumerate(blocks, FIXED_WEIGHTS)}
         self._located: dict[int, tuple[int, int, Array]] = {}
         offsets, size = allocate([place for place, _ in constants])
         self._homes |= {id(x): (CONSTANTS, offset - address(x)) for x, offset in offsets}

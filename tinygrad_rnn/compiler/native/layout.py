@@ -1,105 +1,34 @@
-"""Where each of the tape's values lives.
+"""The place of each of the tape's values, chosen so that little has to be copied.
 
-A place is a NumPy view into an array that is never filled, so NumPy does the arithmetic of strides
-and no place can reach outside its array. A slice or transpose is a view of its input. The parts of
-a join are placed inside the join, so that computing them is all the joining there is.
-
-A place in a loop is the one of step 0. If it is a row of a sequence, it moves on at every step.
+A slice or transpose is a view of its input. The parts of a join are placed inside the join, so that
+computing them is all the joining there is. Likewise a value that a loop saves is placed in its stack.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from math import ceil, prod
-from typing import Any
 
-import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tinygrad_rnn.compiler.native.instructions import LINE
+from tinygrad_rnn.compiler.native.places import (
+    address,
+    has_adjacent_rows,
+    moving,
+    new_place,
+    owner,
+    part_of,
+    reshaped,
+    row_of,
+    same_place,
+    step_of,
+)
 from tinygrad_rnn.compiler.tape import Entry, Loop, Tape, carried, final, row, stacked
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.ops.essentials import _concat
-from tinygrad_rnn.engine.ops.indexing import Pattern, getitem
+from tinygrad_rnn.engine.ops.indexing import getitem
 from tinygrad_rnn.engine.ops.shapes import _stack, along, broadcast_to, reshape, transpose
 
 JOINS = (_concat, _stack)
-
-
-class MovingPlace(np.ndarray[Any, Any]):
-    """A place that lies `step` bytes further on at each step of a loop, and so do its views."""
-
-    step: int
-
-    def __array_finalize__(self, source: Any) -> None:
-        self.step = step_of(source)
-
-
-def step_of(place: Array) -> int:
-    return place.step if type(place) is MovingPlace else 0
-
-
-def moving(place: Array, step: int) -> Array:
-    if step == step_of(place):
-        return place
-    moved = place.view(MovingPlace)
-    moved.step = step
-    return moved
-
-
-def row_of(sequence: Array) -> Array:
-    return moving(sequence[0, ...], sequence.strides[0])
-
-
-def row_pitch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
-    """The best distance between a matrix's rows: whole cache lines, but no multiple of 512 bytes,
-    which would put a column's lines into the same few sets of the cache."""
-    lines = ceil(shape[-1] * dtype.itemsize / LINE)
-    if lines % 8 == 0:
-        lines += 1
-    return lines * LINE
-
-
-def new_place(shape: tuple[int, ...], dtype: np.dtype[Any], *, padded: bool = False) -> Array:
-    if padded and len(shape) >= 2 and shape[-1] >= 16 and prod(shape) >= 4096:
-        pitch = row_pitch(shape, dtype) // dtype.itemsize
-        return np.empty((*shape[:-1], pitch), dtype)[..., : shape[-1]]
-    return np.empty(shape, dtype)
-
-
-def owner(place: Array) -> Array:
-    """The array that a view looks into."""
-    while place.base is not None:
-        place = place.base
-    return place
-
-
-def address(place: Array) -> int:
-    return place.ctypes.data
-
-
-def same_place(a: Array, b: Array) -> bool:
-    if a is b:
-        return True
-    if owner(a) is not owner(b) or step_of(a) != step_of(b):
-        return False
-    return address(a) == address(b) and a.squeeze().strides == b.squeeze().strides
-
-
-def has_adjacent_rows(place: Array) -> bool:
-    return not place.ndim or place.shape[-1] == 1 or place.strides[-1] == place.itemsize
-
-
-def reshaped(place: Array, shape: tuple[int, ...]) -> Array | None:
-    try:
-        return place.reshape(shape, copy=False)
-    except ValueError:
-        return None
-
-
-def part_of(place: Array, pattern: Pattern) -> Array:
-    """`place[pattern]`. With `...`, even a single element comes as a view."""
-    return place[pattern if ... in pattern else (*pattern, ...)]
 
 
 def is_view(entry: Entry) -> bool:
@@ -128,7 +57,7 @@ class Layout:
         """`given` are the places of inputs. `preferred` ones are taken where they save a copy."""
         self.places = dict(given)
         states = [entry for entry in tape.entries if entry.op is carried]
-        self.registers = {state: np.empty(state.shape, state.dtype) for state in states}
+        self.registers = {state: new_place(state.shape, state.dtype) for state in states}
         # For each loop, where values of its body must be put: in a stack, or in a register.
         self.destinations: dict[Loop, dict[Entry, list[Array]]] = defaultdict(
             lambda: defaultdict(list)

@@ -15,12 +15,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tinygrad_rnn.compiler.native import instructions as code
-from tinygrad_rnn.compiler.native.layout import address
+from tinygrad_rnn.compiler.native.places import address, new_place
 from tinygrad_rnn.compiler.tape import Entry
 from tinygrad_rnn.engine.details.updates import stored_value
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.tensor import Tensor
 
+_LARGE_SCRATCH = 2**22  # In bytes.
 SCRATCH, CONSTANTS, FIXED_WEIGHTS, OLD_WEIGHTS, NEW_WEIGHTS, NEW_GRADS = range(code.REGIONS)
 
 
@@ -51,8 +52,9 @@ class Block:
             self._fields = itemgetter(*names)
         else:  # For a single name, `itemgetter` would give no sequence.
             self._fields = lambda record: [record[name] for name in names]
-        self.place = self.new()  # It is never filled.
-        self.places = self.unpack(self.place)
+
+    def new_place(self) -> Array:
+        return new_place((self.size,), np.dtype(np.uint8))
 
     def new(self) -> Array:
         return np.empty(self.size, np.uint8)
@@ -62,7 +64,7 @@ class Block:
 
 
 class Weights(Block):
-    """The values of some Tensors in one block, which is written to only when one of them differs."""
+    """The values of some Tensors in one block. Only those that differ are copied into it."""
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         super().__init__(tensors)
@@ -90,14 +92,24 @@ class Workspace:
     """The memory that all the programs of one function share."""
 
     def __init__(self) -> None:
-        self.scratch = aligned_zeros(0)
+        self.size = 0  # Of the scratch that the largest program needs.
+        self._scratch = aligned_zeros(0)
         self.prepared_for: tuple[object, object] = None, None  # A program, and its fixed weights.
         self._weights: WeakValueDictionary[Hashable, Weights] = WeakValueDictionary()
 
-    def reserve(self, size: int) -> None:
-        if size + code.MARGIN > len(self.scratch):
-            self.prepared_for = None, None
-            self.scratch = aligned_zeros(size)
+    def scratch(self) -> Array:
+        if len(self._scratch) < self.size + code.MARGIN:
+            self._replace_scratch(self.size)
+        return self._scratch
+
+    def make_room(self) -> None:
+        """A recording needs as much memory as a plain call. The next replay gets new scratch."""
+        if self.size > _LARGE_SCRATCH:
+            self._replace_scratch(0)
+
+    def _replace_scratch(self, size: int) -> None:
+        self.prepared_for = None, None
+        self._scratch = aligned_zeros(size)
 
     def weights(self, tensors: Sequence[Tensor]) -> Weights:
         key = tuple([(id(x), x.shape, x.dtype) for x in tensors])

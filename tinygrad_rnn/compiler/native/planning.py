@@ -9,18 +9,15 @@ from typing import Any
 import numpy as np
 
 from tinygrad_rnn.compiler.native import instructions as code
-from tinygrad_rnn.compiler.native.layout import (
-    JOINS,
-    Layout,
+from tinygrad_rnn.compiler.native.layout import JOINS, Layout, is_view, slots
+from tinygrad_rnn.compiler.native.places import (
     has_adjacent_rows,
-    is_view,
     new_place,
     owner,
     part_of,
     reshaped,
     row_pitch,
     same_place,
-    slots,
 )
 from tinygrad_rnn.compiler.native.tasks import (
     Assignment,
@@ -52,6 +49,7 @@ class Planner:
         self.tasks: list[Task] = []
         self._chain: Chain | None = None  # still open, and not yet among the tasks
         self._made: dict[Entry, Assignment] = {}  # in that chain, element for element
+        self._reduced: set[Entry] = set()  # the reductions in that chain
         self._unfinished: set[Entry] = set()  # not to be read until that chain has run
         self._packed: dict[Entry, Array] = {}
         self._backward = False
@@ -157,10 +155,12 @@ class Planner:
 
     def _close(self) -> None:
         for entry, assignment in self._made.items():
-            assignment.kept = not all(user in self._made for user in self.users[entry])
+            assignment.kept = not all(
+                user in self._made or user in self._reduced for user in self.users[entry]
+            )
         if self._chain:
             self.tasks.append(self._chain)
-        self._chain, self._made, self._unfinished = None, {}, set()
+        self._chain, self._made, self._reduced, self._unfinished = None, {}, set(), set()
 
     def _assign(
         self, op: Primitive, inputs: Sequence[Any], out: Array, entry: Entry | None = None
@@ -197,13 +197,16 @@ class Planner:
         start = Assignment(identity, [code.REDUCTIONS[entry.op][2]], out)
         filling = Chain(out.squeeze().shape, out.dtype, entry.backward, [start])
         self.tasks.append(filling)  # ahead of the open chain
-        return self._assign(entry.op, [x], out, entry)
+        is_native = self._assign(entry.op, [x], out, entry)
+        if is_native:
+            self._reduced.add(entry)
+        return is_native
 
     def _contiguous(self, entry: Entry, dtype: Any = None) -> Array:
         place = self.layout[entry]
         if place.flags.c_contiguous and dtype in (None, place.dtype):
             return place
-        copied = np.empty(entry.shape, dtype or entry.dtype)
+        copied = new_place(entry.shape, dtype or entry.dtype)
         self.copy(entry, copied)
         return copied
 
@@ -229,7 +232,9 @@ class Planner:
             self._emit(Product(self.layout[right].T, a.T, transposed, entry.backward))
             self._assign(identity, [transposed.T], c, entry)
         else:
-            self._emit(Product(a, self.pack(right), c, entry.backward))
+            self._emit(
+                Product(a, self.pack(right, reused=len(self.users[right]) > 2), c, entry.backward)
+            )
         return True
 
     def _move_rows(

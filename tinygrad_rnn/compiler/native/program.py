@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tinygrad_rnn.compiler.native import instructions as code
 from tinygrad_rnn.compiler.native import machine, threads
 from tinygrad_rnn.compiler.native.assembly import Assembly, View
-from tinygrad_rnn.compiler.native.layout import Layout, address
+from tinygrad_rnn.compiler.native.layout import Layout
 from tinygrad_rnn.compiler.native.memory import Block, Workspace
+from tinygrad_rnn.compiler.native.places import address, new_place
 from tinygrad_rnn.compiler.native.planning import Planner
 from tinygrad_rnn.compiler.native.tasks import Task
 from tinygrad_rnn.compiler.patterns import is_product
@@ -27,19 +26,24 @@ class NativeProgram:
         unchanged = [t for t, field in tape.reads if field == "data" and t not in updated]
         grads = [entry for (_, field), entry in tape.writes.items() if field == "grad"]
         self.fixed, self.updated = workspace.weights(unchanged), workspace.weights(list(updated))
-        new_values, self.grads = Block(list(updated)), Block(grads)
+        self.grads = Block(grads)
+        blocks = [
+            block.new_place() for block in (self.fixed, self.updated, self.updated, self.grads)
+        ]
+        fixed_values, old_values, new_values, new_grads = blocks
 
         # Give the inputs and the outputs their places.
         constants = [entry for entry in tape.entries if entry.constant]
         grads_read = {t: entry for (t, field), entry in tape.reads.items() if field == "grad"}
         copied_in = [*tape.arguments, *grads_read.values()]
-        given = {entry: np.empty(entry.shape, entry.dtype) for entry in copied_in + constants}
-        for weights in (self.fixed, self.updated):
-            for tensor, place in zip(weights.tensors, weights.places, strict=True):
+        given = {entry: new_place(entry.shape, entry.dtype) for entry in copied_in + constants}
+        for weights, block in ((self.fixed, fixed_values), (self.updated, old_values)):
+            for tensor, place in zip(weights.tensors, weights.unpack(block), strict=True):
                 if (tensor, "data") in tape.reads:
                     given[tape.reads[tensor, "data"]] = place
         outputs = [*updated.values(), *grads]
-        stored = list(zip(outputs, [*new_values.places, *self.grads.places], strict=True))
+        places = [*self.updated.unpack(new_values), *self.grads.unpack(new_grads)]
+        stored = list(zip(outputs, places, strict=True))
         layout = Layout(tape, given, stored)
 
         # Assemble the tasks, and find those places in the real memory.
@@ -49,16 +53,16 @@ class NativeProgram:
             sections,
             lasting=inputs + results,
             constants=[(given[entry], entry.example) for entry in constants],
-            blocks=[self.fixed.place, self.updated.place, new_values.place, self.grads.place],
+            blocks=blocks,
         )
         self.inputs, self.results = ([assembly.view(x) for x in xs] for xs in (inputs, results))
         self.with_grad = list(grads_read)
-        self.constants, self.scratch_size = assembly.constants, assembly.scratch_size
+        self.constants = assembly.constants
         self.helpers, self.calls = assembly.helpers, assembly.calls
         self.words, self.relocations = assembly.words, assembly.relocations
         self.preparation, self.start = (address(self.words) + 8 * i for i in assembly.starts)
         self._relocations = address(self.relocations)
-        workspace.reserve(self.scratch_size)
+        workspace.size = max(workspace.size, assembly.scratch_size)
 
     def __call__(self, arguments: Sequence[Value]) -> Any:
         if self.helpers:
@@ -66,7 +70,7 @@ class NativeProgram:
         workspace, fixed = self.workspace, self.fixed.current()
         old_values, _ = self.updated.current()
         new_values, new_grads = self.updated.new(), self.grads.new()
-        regions = workspace.scratch, self.constants, fixed[0], old_values, new_values, new_grads
+        regions = workspace.scratch(), self.constants, fixed[0], old_values, new_values, new_grads
 
         program, weights = workspace.prepared_for
         if program is not self or weights is not fixed:
@@ -102,16 +106,15 @@ def _plan(
 ) -> tuple[list[Task], list[Task]]:
     """The tasks that need only the weights, and so may be skipped next time, and all the others."""
     planner = Planner(tape, layout)
-    fixed = tape.independent_of_arguments()
+    # What is stored goes to a new block at every call, so a tape that stores can skip nothing.
+    fixed = set() if stored else tape.independent_of_arguments()
     for entry in tape.entries:
         if entry in fixed:
             planner.plan(entry)
     for entry in filter(is_product, tape.entries):
         if entry.inputs[1] in fixed:
             planner.pack(entry.inputs[1], reused=True)
-    preparation = (
-        [] if stored else planner.finish()
-    )  # What is stored goes to a new block every time.
+    preparation = planner.finish()
 
     for loop, entries in tape.sections():
         if loop:
