@@ -1,11 +1,15 @@
 """One whole training step under tg.jit, against JAX and PyTorch's fused layers.
 
-    python benchmarks/training.py [NAME ...]     such as: lesson, text, adam, lesson/lstm
+    python benchmarks/training.py [--against CHECKOUT] [NAME ...]
+
+A name is one such as lesson, text, adam or lesson/lstm. CHECKOUT is a folder with another version
+of this project, which then runs as a fourth contender.
 
 Every contender runs in a process of its own, on one core and on two, and they take turns. Each is
 credited with its better setting.
 """
 
+import argparse
 import multiprocessing
 import os
 import statistics
@@ -240,12 +244,14 @@ def on_one_batch(job, builder, **options):
     return partial(step, *map(convert, data(job)))
 
 
-def serve(library, cores, pipe):
+def serve(library, cores, pipe, checkout):
     """Build the job that is sent, then time it for as many seconds as are sent."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    if library == "other":
+        sys.path.insert(0, checkout)
     while message := pipe.recv():
         if isinstance(message, Job):
-            step = on_one_batch(message, BUILDERS[library])
+            step = on_one_batch(message, BUILDERS.get(library, ours))
             step()
             message = 0.01
         step()
@@ -257,24 +263,26 @@ def serve(library, cores, pipe):
         pipe.send(elapsed / calls)
 
 
-def race(names, rounds=5):
+def race(names, checkout, rounds=7):
     context, pipes = multiprocessing.get_context("spawn"), {}
-    for library in BUILDERS:
+    libraries = [*BUILDERS, "other"] if checkout else list(BUILDERS)
+    for library in libraries:
         for cores in (1, 2):
             pipes[library, cores], theirs = context.Pipe()
-            context.Process(target=serve, args=(library, cores, theirs), daemon=True).start()
+            arguments = library, cores, theirs, checkout
+            context.Process(target=serve, args=arguments, daemon=True).start()
 
     def ask(key, message):
         pipes[key].send(message)
         return pipes[key].recv()
 
-    print(f"{'µs per step':14}{'ours':>10}{'jax':>10}{'torch':>10}{'ratio':>8}")
+    print(f"{'µs per step':14}{''.join(f'{x:>10}' for x in libraries)}{'ratio':>8}")
     for name in names:
         keys = [key for key in pipes if key[0] != "torch" or JOBS[name].cell != "mgu"]
         for key in keys:
             ask(key, JOBS[name])
         samples = [[ask(key, 0.05) for key in keys] for _ in range(rounds)]
-        best = dict.fromkeys(BUILDERS, float("inf"))
+        best = dict.fromkeys(libraries, float("inf"))
         for (library, _), times in zip(keys, zip(*samples, strict=True), strict=True):
             best[library] = min(best[library], statistics.median(times))
         ratio = min(best["jax"], best["torch"]) / best["ours"]
@@ -289,4 +297,8 @@ def race(names, rounds=5):
 if __name__ == "__main__":
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
-    race([name for name in JOBS if name.startswith(tuple(sys.argv[1:] or [""]))])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*", default=[""])
+    parser.add_argument("--against")
+    options = parser.parse_args()
+    race([name for name in JOBS if name.startswith(tuple(options.names))], options.against)

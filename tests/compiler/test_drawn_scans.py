@@ -166,7 +166,9 @@ def test_gradients_through_a_jitted_scan(jit, problem, steps):
         parts = forward(*problem.arguments(steps, 0))
         terms = [tg.sin(x).sum() for x, used in zip(parts, problem.scored, strict=False) if used]
         sum(terms, w["b"].sum()).backward()
-        found.append([parts, [x.grad for x in leaves(w) if isinstance(x, tg.Tensor)]])
+        # The recorded reverse loop serves all uses of the results, so it may give 0 for None.
+        tensors = [x for x in leaves(w) if isinstance(x, tg.Tensor)]
+        found.append([parts, [np.zeros(x.shape) if x.grad is None else x.grad for x in tensors]])
     assert_same(*found)
 
 

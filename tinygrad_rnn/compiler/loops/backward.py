@@ -106,10 +106,13 @@ class ReverseLoop:
                 gradients.append(gradient if i in reaching_first else None)
             for x in self.body.inputs:
                 gradients.append(self._stack(loop, found[x]) if x in found else None)
-            for weight in self.weights.values():
-                gradients.append(
-                    self._sum(loop, found[weight], weight) if weight in found else None
-                )
+            # In the order of the reverse pass, the gates' gradients are joined just one way.
+            leaves = self.weights.values()
+            reached = sorted(
+                (x for x in leaves if x in found), key=lambda x: on_tape(found[x]).serial
+            )
+            sums = {weight: self._sum(loop, found[weight], weight) for weight in reached}
+            gradients += map(sums.get, leaves)
 
         if modes.current.get().building_graph:
             for gradient in gradients:
