@@ -14,6 +14,7 @@ from tinygrad_rnn.cli.streams import as_printed
 from tinygrad_rnn.lessons.user_code import load_object
 from tinygrad_rnn.testing import GradientError, NothingChecked
 from tinygrad_rnn.testing.diagnosis import brief
+from tinygrad_rnn.testing.frameworks.choosing import OWN, framework_of_source
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -24,16 +25,30 @@ if TYPE_CHECKING:
 def command(
     target: Annotated[
         str | None,
-        typer.Argument(help="FILE.py:NAME of your op or cell, or one built-in op or cell."),
+        typer.Argument(
+            help="FILE.py:NAME of your op, cell, PyTorch or JAX code; or a built-in op or cell."
+        ),
     ] = None,
     signature: Annotated[
         str | None, typer.Option(help='The shapes of your op, such as "(m,k),(k,n)->(m,n)".')
     ] = None,
     domain: Annotated[
         tuple[float, float] | None,
-        typer.Option(metavar="LOW HIGH", help="The range of your op's inputs.  [default: -3 3]"),
+        typer.Option(
+            metavar="LOW HIGH",
+            help="The range of your op's inputs.  [default: -3 3; also -50 50 for PyTorch and JAX]",
+        ),
     ] = None,
-    order: Annotated[int, typer.Option(min=1, max=3, help="The highest derivative.")] = 2,
+    framework: Annotated[
+        str | None,
+        typer.Option(help="torch, jax or tinygrad_rnn.  [default: the one that your code uses]"),
+    ] = None,
+    order: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=3, help="The highest derivative.  [default: 2; 1 for PyTorch and JAX]"
+        ),
+    ] = None,
     examples: Annotated[int, typer.Option(min=1, help="Drawn cases for each row.")] = 25,
     seed: int = 0,
 ) -> None:
@@ -47,6 +62,10 @@ def command(
         verbosity=hypothesis.Verbosity.quiet,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
+    rows, framework = _rows(target, signature, domain, framework)
+    if order is None:
+        # Many rules in PyTorch and JAX are not meant to be differentiated again.
+        order = 2 if framework == OWN else 1
     table = Table("op or cell", "cases", *[f"order {k + 1}" for k in range(order)], box=None)
     console = Console(highlight=False)
     notes, failed = [], False
@@ -54,7 +73,7 @@ def command(
         # Hypothesis would otherwise write its files into the user's folder.
         hypothesis.configuration.set_hypothesis_home_dir(cache)
         try:
-            for name, cases in _rows(target, signature, domain).items():
+            for name, cases in rows.items():
                 check = partial(check_cases, cases, settings=settings, seed=seed)
                 with console.status(Text(name)):
                     count, passed, error = _highest_order(name, check, order)
@@ -91,29 +110,36 @@ def _highest_order(
     if not isinstance(problem, GradientError):
         raise ValueError(
             f"{name} raised {type(problem).__name__}: {brief(problem, 400).rstrip('.')}. If it "
-            "needs certain shapes or values, give --signature or --domain."
+            "needs certain shapes or values, give --signature or --domain. If it is written for "
+            "another framework, give --framework."
         ) from problem
     return 0, 0, problem
 
 
 def _rows(
-    target: str | None, signature: str | None, domain: tuple[float, float] | None
-) -> "dict[str, SearchStrategy[Case]]":
-    """The strategy behind each row of the table."""
+    target: str | None,
+    signature: str | None,
+    domain: tuple[float, float] | None,
+    framework: str | None,
+) -> "tuple[dict[str, SearchStrategy[Case]], str]":
+    """The strategy behind each row of the table, and the framework that the rows are checked in."""
     from tinygrad_rnn.testing.catalogue import CELLS, OPS
     from tinygrad_rnn.testing.properties import cases_for
-    from tinygrad_rnn.testing.values import DOMAIN
 
     if target and ".py" in target:
         name = brief(target.rpartition(":")[2])
-        return {name: cases_for(load_object(target), signature, domain or DOMAIN)}
-    if signature or domain:
-        raise ValueError("--signature and --domain describe your own op. Name it as FILE.py:NAME.")
+        f = load_object(target)
+        framework = framework or framework_of_source(f)
+        return {name: cases_for(f, signature, domain, framework=framework, name=name)}, framework
+    if signature or domain or framework:
+        raise ValueError(
+            "--signature, --domain and --framework describe your own op. Name it as FILE.py:NAME."
+        )
     rows = OPS | CELLS
     if target is None:
-        return rows
+        return rows, OWN
     spellings = (target.lower(), f"{target.lower()}cell")
     chosen = {key: row for key, row in rows.items() if key.split()[0].lower() in spellings}
     if chosen:
-        return chosen
+        return chosen, OWN
     raise ValueError(f"there is no op or cell {target!r}. Name your own as FILE.py:NAME.")

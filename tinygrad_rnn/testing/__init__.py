@@ -10,6 +10,7 @@ computation   a computation on Tensors as a claim that can be compared
 rules         the check of each recorded op on its own
 end_to_end    the check of the whole function, with `dependencies` and `artefacts`
 checker       `gradcheck`, which runs those checks and gives one of the `results`
+frameworks/   the same comparison for PyTorch and JAX code
 
 They share `flat` (arrays as one vector), `arguments` (names) and `diagnosis` (wording).
 

@@ -49,13 +49,14 @@ def is_numerical_artefact(restriction: Restriction, mismatch: Mismatch) -> bool:
     if mismatch.gap < rounding:
         return True
 
-    return not (_persists_nearby(restriction, mismatch) or kinks_cancel(restriction, mismatch))
+    if persists_nearby(restriction.claim(), mismatch, TINY_STEP):
+        return False
+    return not kinks_cancel(restriction, mismatch)
 
 
-def _persists_nearby(restriction: Restriction, mismatch: Mismatch) -> bool:
+def persists_nearby(claim: GradientClaim, mismatch: Mismatch, tiny_step: float) -> bool:
     """A cut graph is wrong in the same way a tiny step away. Chaos and kinks are not."""
-    claim = restriction.claim()
-    for step in (-TINY_STEP, TINY_STEP):
+    for step in (-tiny_step, tiny_step):
         nearby = mismatch.x + step * mismatch.direction
         claimed = along(_gradient_at(claim, nearby, mismatch.upstream), mismatch.direction)
         is_the_same = abs(claimed - mismatch.claimed) < 0.1 * mismatch.gap
@@ -65,18 +66,23 @@ def _persists_nearby(restriction: Restriction, mismatch: Mismatch) -> bool:
 
 
 def kinks_cancel(restriction: Restriction, mismatch: Mismatch) -> bool:
-    """Whether the gradient is wrong only at this very point, and right on every side of it.
-
-    Where the whole function has a kink, its gradient differs from one side to another. All the
-    variables move here, since a function may have a kink that no one variable shows alone.
-    """
+    """Whether the gradient of the group is wrong at this very point alone."""
     computation = restriction.computation
     whole = Restriction(computation, computation.variables).claim()
     x = _among_all_variables(restriction, mismatch.x, whole.x)
     direction = _among_all_variables(restriction, mismatch.direction, np.zeros(x.size))
+    return is_right_on_every_side(whole, mismatch._replace(x=x, direction=direction), TINY_STEP)
 
-    for probe in _probes(whole, x, direction, mismatch.upstream):
-        for step in (-TINY_STEP, TINY_STEP):
+
+def is_right_on_every_side(whole: GradientClaim, mismatch: Mismatch, tiny_step: float) -> bool:
+    """Whether the gradient is right a tiny step away from the mismatch, in any direction.
+
+    Where the whole function has a kink, its gradient differs from one side to another. `whole`
+    moves all the variables, since a function may have a kink that no one variable shows alone.
+    """
+    x, direction = mismatch.x, mismatch.direction
+    for probe in _probes(whole, mismatch, tiny_step):
+        for step in (-tiny_step, tiny_step):
             gradient = _gradient_at(whole, x + step * probe, mismatch.upstream)
             is_right = abs(along(gradient, direction) - mismatch.measured) < 0.01 * mismatch.gap
             if not is_right:
@@ -84,8 +90,9 @@ def kinks_cancel(restriction: Restriction, mismatch: Mismatch) -> bool:
     return True
 
 
-def _probes(claim: GradientClaim, x: Array, direction: Array, upstream: Array) -> Iterator[Array]:
+def _probes(claim: GradientClaim, mismatch: Mismatch, tiny_step: float) -> Iterator[Array]:
     """Directions in which to look for a side of x that has another gradient."""
+    x, direction, upstream = mismatch.x, mismatch.direction, mismatch.upstream
     scale = scale_of(x)
     rng = np.random.default_rng(0)
     for _ in range(RANDOM_PROBES):
@@ -93,7 +100,7 @@ def _probes(claim: GradientClaim, x: Array, direction: Array, upstream: Array) -
 
     # Random directions miss a narrow side, such as that of max(min(x), 0) where all of x is
     # positive. If the gradient at x has a share of that side's gradient, it points there.
-    beside = _gradient_at(claim, x + TINY_STEP * direction, upstream)
+    beside = _gradient_at(claim, x + tiny_step * direction, upstream)
     jump = np.nan_to_num(claim.gradient(x, upstream) - beside)
     if jump.any():
         # The small random part breaks the ties that the jump alone would keep.

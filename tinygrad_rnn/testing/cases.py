@@ -41,9 +41,12 @@ class Case:
     def __call__(self, *inputs: Tree) -> Tree:
         return self.f(*inputs)
 
+    def input_sources(self) -> list[str]:
+        return [literal(x) for x in self.inputs]
+
     def code(self, *options: str) -> str:
         """The source of a gradcheck of this case."""
-        arguments = ", ".join([self.expression, *map(literal, self.inputs), *options])
+        arguments = ", ".join([self.expression, *self.input_sources(), *options])
         return f"{self.setup}\ngradcheck({arguments})".lstrip()
 
     def __repr__(self) -> str:
@@ -81,9 +84,3 @@ def _array_literal(x: Array) -> str:
     if x.flags.f_contiguous and not x.flags.c_contiguous:
         return f"np.array({x.T.tolist()}).T"
     return f"np.array({x.tolist()})"
-
-
-def name_of(f: object, fallback: str) -> str:
-    """What source should call a user's function."""
-    name = getattr(f, "__name__", "")
-    return name if name.isidentifier() else fallback

@@ -8,7 +8,7 @@ import numpy as np
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.tensor import Parameter, Tensor
 from tinygrad_rnn.engine.trees import Tree, leaves, map_leaves, number_lists_as_arrays
-from tinygrad_rnn.testing.arguments import Label, count_required_arguments, input_labels
+from tinygrad_rnn.testing.arguments import Label, input_labels, refuse_inputs_in_one_tuple
 from tinygrad_rnn.testing.by_hand import check_by_hand
 from tinygrad_rnn.testing.comparison import Verdict
 from tinygrad_rnn.testing.computation import (
@@ -21,6 +21,8 @@ from tinygrad_rnn.testing.dependencies import Dependencies, as_float64_leaves
 from tinygrad_rnn.testing.diagnosis import brief_name
 from tinygrad_rnn.testing.end_to_end import EndToEnd
 from tinygrad_rnn.testing.flat import is_float
+from tinygrad_rnn.testing.frameworks.checker import check_in_framework
+from tinygrad_rnn.testing.frameworks.choosing import adapter_for, framework_of_call
 from tinygrad_rnn.testing.results import NothingChecked, Report
 from tinygrad_rnn.testing.rules import check_ops
 
@@ -32,6 +34,7 @@ def gradcheck(
     gradient: Callable[..., Tree] | Tree = None,
     reference: Callable[..., Tree] | None = None,
     rng: "int | np.random.Generator" = 0,
+    framework: str | None = None,
 ) -> Report:
     """Check the gradients of `f(*inputs)` by finite differences, or raise a `GradientError`.
 
@@ -49,6 +52,10 @@ def gradcheck(
 
     If it is wrong, the error names the mistake. That needs a graph, so `f` must also run on
     Tensors, or else `reference` must be the same function written in ops.
+
+    Given PyTorch's or JAX's arrays, it checks that framework's gradients. `f` may then also be an
+    `autograd.Function`, a PyTorch module or a `custom_vjp`. Where neither `f` nor the inputs show
+    the framework, pass `framework="torch"` or `"jax"`.
     """
     if not callable(f):
         raise TypeError("gradcheck calls f itself: write gradcheck(f, x), not gradcheck(f(x))")
@@ -56,18 +63,20 @@ def gradcheck(
         raise ValueError(f"order must be a whole number of at least 1, not {order!r}")
     rng = np.random.default_rng(rng)
 
+    if gradient is None and reference is not None:
+        raise ValueError("reference= helps to name a mistake in gradient=, so pass that too")
+    by_hand = gradient is not None
+    adapter = adapter_for(f, framework or framework_of_call(f, inputs, by_hand), by_hand)
+    if adapter:
+        return check_in_framework(adapter, inputs, order, rng)
+
     # Steps may overflow or leave the domain, and the checker expects that.
     with np.errstate(all="ignore"), modes.using(building_graph=True):
         if gradient is not None:
             if order > 1:
                 raise ValueError("a gradient written by hand can only be checked at order 1")
             return check_by_hand(f, gradient, inputs, rng, reference)
-        if reference is not None:
-            raise ValueError("reference= helps to name a mistake in gradient=, so pass that too")
-        if len(inputs) == 1 and type(inputs[0]) is tuple and count_required_arguments(f) > 1:
-            raise TypeError(
-                "give each input by itself: gradcheck(f, a, b), not gradcheck(f, (a, b))"
-            )
+        refuse_inputs_in_one_tuple(f, inputs)
         with modes.using(in_transform=True):  # A jitted function then runs op by op.
             return _check_on_tensors(f, inputs, order, rng)
 

@@ -41,6 +41,7 @@ class GradientClaim:
     gradient: FlatGradient
     epsilon: float = FLOAT64_EPSILON  # The precision of the floats that `function` computes in.
     gradient_epsilon: float = FLOAT64_EPSILON  # The same for `gradient`.
+    hidden_slope: float = 0  # Rounding inside `function` may make a slope this small vanish.
     movable: bool = True  # Whether `gradient` is known at other points than `x`.
     is_numerical_artefact: Callable[[Mismatch], bool] = lambda mismatch: False
 
@@ -82,7 +83,7 @@ def compare(claim: GradientClaim, rng: np.random.Generator) -> Verdict | Mismatc
     scale = scale_of(claim.x)
     direction = scale * random_signs(claim.x.size, rng)
     weights = random_signs(claim.y.size, rng)
-    if _agrees_at_usual_step(claim, direction, weights):
+    if claim.epsilon == FLOAT64_EPSILON and _agrees_at_usual_step(claim, direction, weights):
         return Verdict.RIGHT
     verdict = _compare_at_best_steps(claim, claim.x, direction, weights)
     if verdict is not Verdict.UNKNOWN or not claim.movable:
@@ -142,7 +143,7 @@ def _compare_at_best_steps(
     upstream = np.where(np.isfinite(y), weights / (abs(y) + 1), 0)
     non_finite = ~np.isfinite(claim.gradient(x, upstream)) & (direction != 0)
     suspect = np.where(non_finite, direction, 0)
-    if non_finite.any() and has_finite_slopes(claim.function, x, y, suspect):
+    if non_finite.any() and has_finite_slopes(claim.function, x, y, suspect, claim.epsilon):
         mismatch = Mismatch(x, upstream, suspect, np.nan, np.nan)
         if not claim.is_numerical_artefact(mismatch):
             return mismatch
@@ -162,6 +163,7 @@ def _compare_slopes(
     slope_error = np.where(slopes.trusted, slopes.error, 0)
     epsilon = max(claim.epsilon, claim.gradient_epsilon)
     error = slope_error + epsilon * abs(direction).max()  # Rules round too: 1 − σ(40) is 0.
+    error += np.where(abs(slope) < 1e-10, claim.hidden_slope * abs(direction).max(), 0)
     precision = max(PRECISION, 1000 * claim.gradient_epsilon)
     weights = np.where(slopes.trusted, weights / (abs(slope) + 1e5 * error), 0)
 

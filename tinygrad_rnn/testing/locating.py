@@ -20,7 +20,7 @@ def locate(
 ) -> tuple[int, list[str]]:
     """Which input holds a wrong element, and lines that show it. `heading` labels the claim."""
     x = mismatch.x
-    i = _worst_input(claim, mismatch)
+    i = worst_input(claim, mismatch)
 
     # Moving element i alone measures column i of the Jacobian.
     scale = abs(mismatch.direction[i])
@@ -65,7 +65,7 @@ def locate(
     ]
 
 
-def _worst_input(claim: GradientClaim, mismatch: Mismatch) -> int:
+def worst_input(claim: GradientClaim, mismatch: Mismatch) -> int:
     """The index of an element of x whose gradient is wrong."""
     x, direction = mismatch.x, mismatch.direction
     moved = np.flatnonzero(direction)

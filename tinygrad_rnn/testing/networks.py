@@ -12,7 +12,8 @@ from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.engine.trees import Tree, map_leaves
-from tinygrad_rnn.testing.cases import Case, name_of
+from tinygrad_rnn.testing.arguments import name_of
+from tinygrad_rnn.testing.cases import Case
 from tinygrad_rnn.testing.extra import st
 from tinygrad_rnn.testing.values import DOMAIN, Domain, Sizes, draw_size, sequences, tensors
 

@@ -76,6 +76,7 @@ class Report:
     unresolved: list[str] = field(default_factory=list)  # Where a slope could not be measured.
     cuts: list[str] = field(default_factory=list)  # Cuts of the graph with no measurable effect.
     unchecked: list[str] = field(default_factory=list)  # What had no gradient to compare.
+    in_float32: bool = False  # Whether PyTorch or JAX code could not be checked in float64.
 
     def __str__(self) -> str:
         parts = []
@@ -90,6 +91,8 @@ class Report:
             parts.append(f"could not measure: {_listed(self.unresolved)}")
         if self.cuts:
             parts.append(f"no effect seen from {_listed(self.cuts)}")
+        if self.in_float32:
+            parts.append("only as exact as float32")
         return f"No wrong gradient ({'; '.join(parts)})."
 
 
