@@ -48,7 +48,7 @@ def framework_of_call(f: object, inputs: tuple[Tree, ...], by_hand: bool) -> str
     if "jax" in imported_frameworks():  # JAX has containers of its own.
         arrays = leaves([sys.modules["jax"].tree.leaves(x) for x in arrays])
     found = _frameworks_of(x for x in arrays if hasattr(x, "shape"))
-    if by_hand:  # JAX's arrays can be read as NumPy's.
+    if by_hand or OWN in _frameworks_of([f]):  # These can read JAX's arrays as NumPy's.
         return "torch" if "torch" in found else OWN
     if len(found) > 1:
         raise TypeError(f"the inputs mix {' and '.join(sorted(found))}. Use arrays of one of them.")
