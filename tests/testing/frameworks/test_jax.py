@@ -9,6 +9,7 @@ import tinygrad_rnn as tg
 from tinygrad_rnn.testing import GradientError, NothingChecked, check_gradients, gradcheck
 
 jax = pytest.importorskip("jax")
+jax_adapter = pytest.importorskip("tinygrad_rnn.testing.frameworks.jax_adapter")
 jnp = jax.numpy
 X = jnp.array([0.3, -1.2, 2.0])
 
@@ -76,7 +77,7 @@ def test_the_x64_flag_is_put_back(x64):
     def interrupted(x):
         raise KeyboardInterrupt
 
-    with jax.enable_x64(x64):
+    with jax_adapter.enable_x64(x64):
         gradcheck(tanh, X)
         failure(wrong_tanh, X)
         with pytest.raises(KeyboardInterrupt):

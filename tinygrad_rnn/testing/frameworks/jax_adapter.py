@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import jax
+import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 
@@ -20,6 +21,11 @@ from tinygrad_rnn.testing.frameworks.interface import Adapter, Call, Gradients, 
 
 Arrays: TypeAlias = "list[jax.Array]"
 Function: TypeAlias = Callable[[Arrays, Arrays], Arrays]  # Of the variables and the other arrays.
+
+if hasattr(jax, "enable_x64"):
+    enable_x64 = jax.enable_x64
+else:  # An older version, such as 0.7.
+    enable_x64 = jax.experimental.enable_x64
 
 
 def adapt(f: Callable[..., Any]) -> Adapter:
@@ -43,7 +49,7 @@ class JaxAdapter(Adapter):
     @contextmanager
     def calling(self, inputs: tuple[Tree, ...], dtype: str) -> Iterator[Call]:
         # The check steps outside the function's domain, where NaN and infinity are expected.
-        with jax.enable_x64(dtype == "float64"), jax.debug_nans(False), jax.debug_infs(False):
+        with enable_x64(dtype == "float64"), jax.debug_nans(False), jax.debug_infs(False):
             yield self._call(_as_arrays(inputs), dtype)
 
     def array_source(self, array: Array) -> str:
