@@ -14,7 +14,11 @@ from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 
-from tinygrad_rnn.compiler.loops.hoisting import move_products_before, move_sums_after
+from tinygrad_rnn.compiler.loops.hoisting import (
+    move_first_terms_before,
+    move_products_before,
+    move_sums_after,
+)
 from tinygrad_rnn.compiler.ordering import after_their_inputs, put_in_running_order
 from tinygrad_rnn.compiler.patterns import (
     MAX_STACKED_TERM,
@@ -42,7 +46,12 @@ def merge_products(tape: Tape) -> None:
     if not tape.has_users_effects:  # Merging reorders, and the order of their effects may matter.
         # Each pass says whether it changed anything. Those of one round need no simplifying between.
         rounds: list[list[Callable[[Tape], bool]]] = [
-            [move_products_before, move_sums_after, _merge_by_left_operand],
+            [
+                move_products_before,
+                move_first_terms_before,
+                move_sums_after,
+                _merge_by_left_operand,
+            ],
             [_merge_by_left_operand],
             [partial(_merge_by_right_operand, weights=True)],
             [_merge_sums],

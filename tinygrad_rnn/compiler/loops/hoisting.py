@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_rnn.compiler.patterns import (
     MAX_STACKED_TERM,
+    is_plain_sum,
     is_product,
     product_of,
     reshaped,
@@ -28,7 +29,7 @@ from tinygrad_rnn.engine.ops.shapes import reshape
 
 
 def move_products_before(tape: Tape) -> bool:
-    """Returns whether it moved anything, as `move_sums_after` does."""
+    """Returns whether it moved anything, as the other passes here do."""
     moved = False
     for product in tape.entries:
         if not product.loop or not is_product(product):
@@ -45,6 +46,35 @@ def move_products_before(tape: Tape) -> bool:
 
 def _is_input(x: Entry) -> bool:
     return x.op is row or (x.op is reshape and _is_input(x.inputs[0]))
+
+
+def move_first_terms_before(tape: Tape) -> bool:
+    """If only the last output has a gradient, all the others add zeros to that of the state."""
+    users, moved = tape.users(), False
+    for state in tape.entries:
+        readers = [x for x in users[state] if not x or x.op is not final] if state.next else []
+        if len(readers) != 1 or not readers[0] or not is_plain_sum(readers[0]):
+            continue
+        total = readers[0]
+        for term in total.inputs:
+            if term.op is row and (first := _only_first_row(term)):
+                state.inputs = (first.beside(add, (state.inputs[0], first), state.shape),)
+                total.become(state)
+                moved = True
+    return moved
+
+
+def _only_first_row(term: Entry) -> Entry | None:
+    """The row that the loop reads first, if all the other rows of the sequence are zeros."""
+    (sequence,) = term.inputs
+    if not term.loop or sequence.op is not scatter or len(sequence.inputs) != 1:
+        return None
+    first = (term.loop.steps - 1, -1) if term.loop.reverse else (0, -term.loop.steps)
+    ((index, *others),) = [pattern or (None,) for pattern in sequence.options["patterns"]]
+    if others or type(index) is not int or index not in first:
+        return None
+    values = sequence.sources[0]
+    return values if values.shape == term.shape else None
 
 
 def move_sums_after(tape: Tape) -> bool:
@@ -76,10 +106,9 @@ def _sum_over_steps(at: Entry, term: Entry, users: Users) -> Entry | None:
         return product_of(
             at, transposed(_rows_of_all_steps(at, transposed(a))), _rows_of_all_steps(at, b)
         )
-    if core.op is scatter and core.options["patterns"] == ((ARRAY,),):  # As in an embedding.
-        if all(x.loop for x in core.inputs) and core.inputs[1].dtype.kind in "iu":
-            parts = [_all_steps(at, x, core.loop) for x in core.inputs]
-            return at.beside(scatter, parts, core.shape, **core.options)
+    if _adds_into_rows(core) and all(x.loop for x in core.inputs):
+        parts = [_all_steps(at, x, core.loop) for x in core.inputs]
+        return at.beside(scatter, parts, core.shape, **core.options)
     if core.op is reductions.sum and core.inputs[0].dtype == core.dtype and core.inputs[0].shape:
         x, axis = core.inputs[0], core.options["axis"]  # As for a bias, which a batch shares.
         if axis is not None and normalize_axis_tuple(axis, len(x.shape)) == (0,):
@@ -91,6 +120,13 @@ def _sum_over_steps(at: Entry, term: Entry, users: Users) -> Entry | None:
         terms = _all_steps(at, core, core.loop)
         return at.beside(reductions.sum, [terms], core.shape, axis=0, keepdims=False)
     return None
+
+
+def _adds_into_rows(entry: Entry) -> bool:
+    """Whether it is the gradient of `table[indices]`, as in an embedding."""
+    if entry.op is not scatter or entry.options["patterns"] != ((ARRAY,),):
+        return False
+    return bool(entry.inputs[1].dtype.kind in "iu")
 
 
 def _all_steps(at: Entry, x: Entry, loop: Loop) -> Entry:

@@ -7,11 +7,13 @@ computing them is all the joining there is. Likewise a value that a loop saves i
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from numpy.lib.stride_tricks import as_strided
 
 from tinygrad_rnn.compiler.native.places import (
     address,
+    at_step,
     has_adjacent_rows,
     moving,
     new_place,
@@ -22,7 +24,7 @@ from tinygrad_rnn.compiler.native.places import (
     same_place,
     step_of,
 )
-from tinygrad_rnn.compiler.tape import Entry, Loop, Tape, carried, final, row, stacked
+from tinygrad_rnn.compiler.tape import Entry, Loop, Tape, carried, row, stacked
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.ops.essentials import _concat
 from tinygrad_rnn.engine.ops.indexing import getitem
@@ -50,21 +52,24 @@ def slots(join: Entry, place: Array) -> list[Array]:
     return found
 
 
+class StatePlaces(NamedTuple):
+    """Where one part of a loop's state is before the first step, and after the last."""
+
+    first: Array
+    last: Array
+    register: Array | None  # If there is one, each step starts by copying the state out of it.
+
+
 class Layout:
     def __init__(
         self, tape: Tape, given: dict[Entry, Array], preferred: list[tuple[Entry, Array]]
     ) -> None:
         """`given` are the places of inputs. `preferred` ones are taken where they save a copy."""
         self.places = dict(given)
-        states = [entry for entry in tape.entries if entry.op is carried]
-        self.registers = {state: new_place(state.shape, state.dtype) for state in states}
-        # For each loop, where values of its body must be put: in a stack, or in a register.
-        self.destinations: dict[Loop, dict[Entry, list[Array]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
-        for entry in tape.entries:
-            if entry.op is final:
-                self.places[entry] = self.registers[entry.inputs[0]]
+        self.states: dict[Entry, StatePlaces] = {}
+        # For each loop, the places to which values of its body must be brought.
+        self.destinations: dict[Loop, list[tuple[Entry, Array]]] = defaultdict(list)
+        self._first_rows: dict[int, range] = {}  # By a stack's owner: the addresses of step 0.
         for entry, place in preferred:
             self._assign_place(entry, place, None)
 
@@ -76,12 +81,29 @@ class Layout:
             else:
                 self._place_join(entry)
 
-        for state in states:
+        unsaved = [x for x in tape.entries if x.op is carried and x not in self.states]
+        for state in unsaved:
             self[state]  # It needs a place apart from every register, since a step writes those.
-        for state, register in self.registers.items():
-            assert state.loop and state.next
-            self._assign_place(state.next, register, state.loop)
-            self.destinations[state.loop][state.next].append(register)
+        for state in unsaved:
+            register = new_place(state.shape, state.dtype)
+            self._place_state(state, StatePlaces(register, register, register), register)
+
+    def _place_state(self, state: Entry, places: StatePlaces, next_place: Array) -> None:
+        assert state.loop and state.next
+        self.states[state] = places
+        self.destinations[state.loop].append((state.next, next_place))
+        self._assign_place(state.next, next_place, state.loop)
+
+    def _place_saved_state(self, state: Entry, place: Array) -> None:
+        """A state that is saved at every step needs no register: a step writes the next row."""
+        assert state.loop
+        if state.loop.reverse:
+            first, direction = state.loop.steps - 1, -1
+        else:
+            first, direction = 0, 1
+        last = first + direction * state.loop.steps
+        places = StatePlaces(at_step(place, first), at_step(place, last), None)
+        self._place_state(state, places, moving(at_step(place, direction), step_of(place)))
 
     def _place_join(self, join: Entry) -> None:
         if join not in self.places and (span := self._span(join)) is not None:
@@ -97,7 +119,7 @@ class Layout:
             return  # It is a part of another stack.
         place = row_of(self[stack])
         self._assign_place(x, place, x.loop)
-        self.destinations[x.loop][x].append(place)
+        self.destinations[x.loop].append((x, place))
 
     def __getitem__(self, entry: Entry) -> Array:
         pending = [entry]
@@ -106,25 +128,35 @@ class Layout:
         for x in reversed(pending):
             if x not in self.places:
                 view = _view(x, self.places[x.inputs[0]]) if is_view(x) else None
-                if view is None:
-                    view = new_place(x.shape, x.dtype, padded=_is_matrix_of_rows(x))
-                self.places[x] = view
+                self.places[x] = self._new_place(x) if view is None else view
         return self.places[entry]
+
+    def _new_place(self, entry: Entry) -> Array:
+        """A stack gets a spare row at each end, where a state can lie after the last step."""
+        if entry.op is not stacked:
+            is_joined_matrix = entry.op is _concat and len(entry.shape) == 2
+            return new_place(entry.shape, entry.dtype, padded=is_joined_matrix)
+        steps, *shape = entry.shape
+        place = new_place((steps + 2, *shape), entry.dtype, padded=True)[1:-1]
+        start = address(place)
+        self._first_rows[id(owner(place))] = range(start, start + place.strides[0])
+        return place
 
     def _assign_place(self, entry: Entry, place: Array, loop: Loop | None) -> None:
         """Have `entry` computed at `place`, if it has no place yet and is in this loop."""
-        if (
-            entry in self.places
-            or entry.loop != loop
-            or not entry.op
-            or entry.dtype != place.dtype
-            or not has_adjacent_rows(place)
-        ):
+        if entry in self.places or entry.loop != loop or not entry.op:
             return
-        if not is_view(entry):
-            self.places[entry] = place
-        elif entry.op is reshape and (inner := reshaped(place, entry.inputs[0].shape)) is not None:
+        if entry.dtype != place.dtype or not has_adjacent_rows(place):
+            return
+        if entry.op is reshape and (inner := reshaped(place, entry.inputs[0].shape)) is not None:
             self._assign_place(entry.inputs[0], inner, loop)
+        if is_view(entry):
+            return
+        self.places[entry] = place
+        if entry.op is stacked:
+            self._assign_place(entry.inputs[0], row_of(place), entry.inputs[0].loop)
+        elif entry.op is carried and address(place) in self._first_rows.get(id(owner(place)), ()):
+            self._place_saved_state(entry, place)
 
     def _has_place(self, entry: Entry) -> bool:
         while entry.op is reshape and entry not in self.places:
@@ -145,16 +177,12 @@ class Layout:
         return span if fits and join not in self.places else None
 
 
-def _innermost_first(entry: Entry) -> tuple[bool, int, bool]:
+def _innermost_first(entry: Entry) -> tuple[bool, int, int]:
     """The whole gets its place before its parts: joins outside loops, and then the rest by size."""
-    if entry.op is stacked:
-        return False, entry.inputs[0].size, True
-    return not entry.loop, entry.size, False
-
-
-def _is_matrix_of_rows(entry: Entry) -> bool:
-    """Whether it is likely to be an operand of a product."""
-    return entry.op is stacked or (entry.op is _concat and len(entry.shape) == 2)
+    if entry.op is not stacked:
+        return not entry.loop, entry.size, 0
+    (x,) = entry.inputs
+    return False, x.size, 2 if x.op is carried else 1
 
 
 def _view(entry: Entry, of: Array) -> Array | None:

@@ -13,6 +13,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tinygrad_rnn.compiler.native.instructions import LINE
 from tinygrad_rnn.engine.graph import Array
@@ -60,6 +61,11 @@ def moving(place: Array, step: int) -> Array:
 
 def row_of(sequence: Array) -> Array:
     return moving(sequence[0, ...], sequence.strides[0])
+
+
+def at_step(place: Array, t: int) -> Array:
+    """Where a moving place is at step `t`."""
+    return as_strided(place, (2, *place.shape), (t * step_of(place), *place.strides))[1, ...]
 
 
 def row_pitch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from math import ceil
 from typing import Any
@@ -31,7 +32,7 @@ from tinygrad_rnn.compiler.native.tasks import (
 )
 from tinygrad_rnn.compiler.numpy_program import checked_forward
 from tinygrad_rnn.compiler.patterns import is_product
-from tinygrad_rnn.compiler.tape import Entry, Loop, Tape, carried
+from tinygrad_rnn.compiler.tape import Entry, Loop, Tape, carried, final, stacked
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.ops import logic
 from tinygrad_rnn.engine.ops.elementwise import add, astype, identity, where
@@ -55,28 +56,32 @@ class Planner:
         self._backward = False
 
     def plan(self, entry: Entry) -> None:
-        if not entry.op or entry.ends_loop or (not entry.size and entry.op.pure):
+        if not entry.op or entry.op is stacked or (not entry.size and entry.op.pure):
             return
         self._backward = entry.backward
-        if is_view(entry) and owner(self.layout[entry]) is owner(self.layout[entry.inputs[0]]):
+        if entry.op is final:
+            self._copy(self.layout.states[entry.inputs[0]].last, self.layout[entry], entry)
+        elif is_view(entry) and owner(self.layout[entry]) is owner(self.layout[entry.inputs[0]]):
             self._wait_for_sources(entry)
         elif not self._natively(entry):
             self._in_numpy(entry)
 
     def plan_loop(self, loop: Loop, body: list[Entry]) -> None:
-        """Each part of the state has a register, which a step reads first and writes later."""
-        states = [entry for entry in body if entry.op is carried]
+        states = {entry: self.layout.states[entry] for entry in body if entry.op is carried}
         self._backward = body[-1].backward
-        for state in states:
-            self.copy(state.inputs[0], self.layout.registers[state])
+        for state, places in states.items():
+            self.copy(state.inputs[0], places.first)
         for product in filter(is_product, body):
             if not product.inputs[1].loop:
                 self.pack(product.inputs[1], reused=True)
         before = self.finish()
 
-        for state in states:
-            self._copy(self.layout.registers[state], self.layout[state], state)
-        destinations = self.layout.destinations[loop]
+        for state, places in states.items():  # All registers are read before any is written.
+            if places.register is not None:
+                self._copy(places.register, self.layout[state], state)
+        destinations: dict[Entry, list[Array]] = defaultdict(list)
+        for entry, place in self.layout.destinations[loop]:
+            destinations[entry].append(place)
         for entry in [*(x for x in destinations if not x.loop), *body]:
             if entry.loop and entry.op is not carried:
                 self.plan(entry)
