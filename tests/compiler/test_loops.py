@@ -206,7 +206,7 @@ def test_an_op_that_needs_numpy_runs_at_every_step(jit):
     )
     fast = jit(f)
     assert_same(fast(XS), f(XS))
-    assert fast.recordings.precedent
+    assert fast.dispatcher.precedents
 
 
 def test_an_op_that_is_not_pure_runs_once_for_every_step(jit):
@@ -223,7 +223,7 @@ def test_an_infinite_slope_at_the_unused_last_state_makes_no_nan(jit):
     arguments = np.array(2.0), np.array([1.0, 2.0, 3.0, 0.0])
     fast = jit(tg.grad(loss))
     assert_same(fast(*arguments), tg.grad(loss)(*arguments))
-    assert fast.recordings.precedent  # It is still a loop.
+    assert fast.dispatcher.precedents  # It is still a loop.
 
 
 def test_python_may_branch_on_the_length(jit):

@@ -8,6 +8,7 @@ from tinygrad_rnn import nn
 from tinygrad_rnn.engine.ops.elementwise import identity
 from tinygrad_rnn.engine.ops.indexing import ARRAY, SparseGradient, fill, scatter
 from tinygrad_rnn.engine.ops.log_space import masked_softmax, masked_subtract
+from tinygrad_rnn.engine.ops.losses import minus_one_hot
 from tinygrad_rnn.engine.ops.statistics import deviation, masked_divide
 from tinygrad_rnn.engine.primitive import Primitive
 from tinygrad_rnn.testing import GradientError, gradcheck
@@ -53,6 +54,7 @@ USES = {
     "take_along_axis": [lambda a, b: tg.take_along_axis(a, REPEATS[None], axis=1)],
     "hstack": [lambda a, b: tg.hstack([a, b])],
     "vstack": [lambda a, b: tg.vstack([a, b[0]])],
+    "minus_one_hot": [lambda a, b: minus_one_hot(a, REPEATS)],
     "row_cross_entropy": [lambda a, b: tg.cross_entropy(a, REPEATS, reduction="none")],
     "where": broadcasting(lambda a, b: tg.where(MASK, a, b)),
     "negative": [lambda a, b: -a],

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from tinygrad_rnn.compiler.cache import Recordings
+from tinygrad_rnn.compiler.dispatch import Dispatcher
 from tinygrad_rnn.engine import modes
 
 Function = Callable[..., Any]
@@ -51,14 +51,16 @@ class Jitted:
             raise TypeError(f"tg.jit takes a function or a module, not a {type(f).__name__}")
         functools.update_wrapper(self, f, updated=())
         self.backend = backend
-        self.recordings = Recordings(f, backend)
+        self.dispatcher = Dispatcher(f, backend)
+        self.recordings = self.dispatcher.recordings
+        self._lock = self.dispatcher.backend.lock
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         mode = modes.current.get()
         if mode.recorder or mode.in_transform:  # They need to see the ops.
             return self.__wrapped__(*args, **keywords)
-        with self.recordings.backend.lock:
-            return self.recordings.run(args, keywords, mode.building_graph)
+        with self._lock:
+            return self.dispatcher.run(args, keywords, mode.building_graph)
 
     def __get__(self, instance: object, owner: type | None = None) -> Function:
         """In a class body, it becomes a method if the plain function would."""

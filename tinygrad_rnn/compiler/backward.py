@@ -119,10 +119,10 @@ class DifferentiableReplay(Replay):
         failed_on_values = isinstance(self.reverse_pass.error, ValueError | ArithmeticError)
         return not failed_on_values and super().applies()
 
-    def __call__(self, given: Sequence[Value]) -> Value:
+    def run(self, given: Sequence[Value]) -> Value:
         weights = [value_of(tensor) for tensor in self._weights]
         arguments = [value_of(x) if isinstance(x, Tensor) else frozen_copy(x) for x in given]
-        results: list[Value] = list(self.run(arguments))
+        results: list[Value] = list(self.compute(arguments))
         arguments += results[len(results) - len(self._saved_entries) :]
 
         names = self.reverse_pass.output_names
@@ -148,7 +148,7 @@ class DifferentiableReplay(Replay):
                 self._backward_replays[used] = self._backward_replay(used)
             replay, weights = self._backward_replays[used]
             store(weights, saved.weights)
-            return replay([*saved.arguments, *[x for x in seeds if x is not None]])  # type: ignore[no-any-return]
+            return replay.run([*saved.arguments, *[x for x in seeds if x is not None]])  # type: ignore[no-any-return]
 
     def _backward_replay(self, used: tuple[bool, ...]) -> _BackwardReplay:
         """The replay for seeds on some of the outputs. What only the others feed is left out."""

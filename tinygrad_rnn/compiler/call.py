@@ -136,9 +136,9 @@ class Call:
 
 def quick_key(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Hashable, ...] | None:
     """The key of the usual call, which has only arrays, found without building a `Call`."""
-    kinds = tuple([(x.shape, x.dtype) for x in args if type(x) is np.ndarray])
-    are_distinct_arrays = len(kinds) == len(set(map(id, args))) == len(args)
-    return kinds if are_distinct_arrays and not keywords else None
+    kinds = {id(x): (x.shape, x.dtype) for x in args if type(x) is np.ndarray}
+    are_distinct_arrays = len(kinds) == len(args)
+    return tuple(kinds.values()) if are_distinct_arrays and not keywords else None
 
 
 def _kind_of(x: Value) -> tuple[Hashable, ...]:

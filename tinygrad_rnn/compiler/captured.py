@@ -52,6 +52,13 @@ _USES_ANY_ATTRIBUTE = {
     "astuple",
 }
 _FEW = 64  # Up to this many items are checked one by one, which is quicker than a loop.
+_TEST = """
+def unchanged():
+    try:
+        return {}
+    except KeyError:
+        return False
+"""
 _INSTALLED = tuple({sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")})
 
 
@@ -105,7 +112,8 @@ class CapturedState:
             names = [f"_{len(objects) + i}" for i in range(len(values))]
             objects.update(zip(names, values, strict=True))
             tests.append(condition.format(*names))
-        return eval(f"lambda: {' and '.join(tests)}", objects)  # type: ignore[no-any-return]
+        exec(_TEST.format(" and ".join(tests)), objects)
+        return objects["unchanged"]  # type: ignore[no-any-return]
 
     def _require(self, condition: str, *values: Any) -> None:
         self._conditions.append((condition, values))
@@ -114,7 +122,7 @@ class CapturedState:
         self._require("len({}) == {}", x, len(x))
         if isinstance(x, dict) and len(x) <= _FEW:
             for key, value in x.items():
-                self._require("{}.get({}, ...) is {}", x, key, value)
+                self._require(_lookup_in(x) + " is {}", x, key, value)
         elif isinstance(x, list) and len(x) <= _FEW:
             for i, item in enumerate(x):
                 self._require(f"{{}}[{i}] is {{}}", x, item)
@@ -246,7 +254,7 @@ class CapturedState:
                 self._unmentioned.append((path, attributes, name))
 
     def _watch_entry(self, path: str, mapping: Any, name: str) -> Iterator[tuple[str, Any]]:
-        return self._watch(path, mapping[name], "{}.get({}, ...)", mapping, name)
+        return self._watch(path, mapping[name], _lookup_in(mapping), mapping, name)
 
     def _watch(self, path: str, value: Any, lookup: str, *place: Any) -> Iterator[tuple[str, Any]]:
         """`lookup` must keep finding `value`."""
@@ -284,6 +292,11 @@ def never_changes(module: str) -> bool:
 
 def is_data(x: Any) -> bool:
     return not callable(x) and not isinstance(x, types.ModuleType)
+
+
+def _lookup_in(mapping: Any) -> str:
+    """Indexing is quicker than `get`, but would add the key to a `defaultdict`."""
+    return "{}.get({}, ...)" if hasattr(mapping, "__missing__") else "{}[{}]"
 
 
 def _bytes_of(x: Any) -> bytes:

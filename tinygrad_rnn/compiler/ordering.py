@@ -13,13 +13,18 @@ from tinygrad_rnn.compiler.tape import Entry, Loop, Tape
 Unit = TypeVar("Unit")
 
 
-def after_their_inputs(entries: Sequence[Entry]) -> list[Entry]:
-    """These entries in their order, with whatever one of them needs moved in front of it."""
+def after_their_inputs(entries: Sequence[Entry], within: Loop | None = None) -> list[Entry]:
+    """These entries in their order, with whatever one of them needs moved in front of it.
+
+    If a loop is given, the entries outside it are left out.
+    """
     ordered: dict[Entry, None] = {}
     pending = list(reversed(entries))
     while pending:
         entry = pending.pop()
         missing = [x for x in entry.inputs if type(x) is Entry and x not in ordered]
+        if within:
+            missing = [x for x in missing if x.loop == within]
         if missing:
             pending += [entry, *reversed(missing)]
         else:

@@ -1,4 +1,4 @@
-"""Recognising and building matrix products and sums on a tape, for the passes that rearrange them."""
+"""Recognising and building matrix products and sums, for the passes that rearrange them."""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ _MAX_SHARED_OPERANDS = 64  # Each costs a pass over the tape.
 
 def merge_products(tape: Tape) -> None:
     if not tape.has_users_effects:  # Merging reorders, and the order of their effects may matter.
-        # Each pass says whether it changed anything. Those of one round need no simplifying between.
+        # Each pass says whether it changed anything. The tape is simplified after each round.
         rounds: list[list[Callable[[Tape], bool]]] = [
             [
                 move_products_before,

@@ -48,6 +48,10 @@ class Backend:
         self.workspace: Workspace | None = None
         self.weight_copies: dict[Tensor, Tensor] = {}  # Backward replays read these.
 
+    def make_room(self) -> None:
+        if self.workspace:
+            self.workspace.make_room()
+
     def build(self, tape: Tape) -> Program:
         if not self.has_numba:
             return _numpy_program(tape)
@@ -118,12 +122,15 @@ class Replay:
             if isinstance(x, Tensor) and any(x is tensor for tensor in self.updated):
                 raise ArgumentIsChanged(index)
 
-    def __call__(self, given: Sequence[Value]) -> Tree:
-        return self.arranged(self.run([value_of(x) for x in given]))
+    def run(self, given: Sequence[Value]) -> Tree:
+        return self.arranged(self.compute(given))
 
-    def run(self, arguments: Sequence[Value]) -> Sequence[Array]:
+    def compute(self, given: Sequence[Value]) -> Sequence[Array]:
+        arguments = [x if type(x) is np.ndarray else value_of(x) for x in given]
         results, values, grads = self.program(arguments)
-        store(self.updated, values, self.differentiated, [*grads, *self.no_grads])
+        if self.no_grads:
+            grads = [*grads, *self.no_grads]
+        store(self.updated, values, self.differentiated, grads)
         return results
 
     def arranged(self, results: Sequence[Value]) -> Tree:

@@ -221,7 +221,7 @@ def _is_array(x: Tensor) -> bool:
 
 
 def has_numbers(inputs: tuple[Value, ...]) -> bool:
-    """Whether any input stands for a number or a list. Only then do the next two functions apply."""
+    """Whether any input stands for a number or a list. The next two functions need one."""
     return not _NUMBER_CLASSES.isdisjoint(map(type, inputs))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,18 +122,20 @@ def _record_once(
 class Precedent(NamedTuple):
     """A verified recording. Its findings hold at other shapes too, if the ops are the same."""
 
+    outline: Hashable  # What must be the same about the call.
     ops: list[Any]
     style: Style
     captured: CapturedState
 
     @staticmethod
-    def of(verified: Verified) -> Precedent:
-        return Precedent(_ops_of(verified.tape), verified.style, verified.after)
+    def of(verified: Verified, outline: Hashable) -> Precedent:
+        return Precedent(outline, _ops_of(verified.tape), verified.style, verified.after)
+
+    def holds_for(self, outline: Hashable) -> bool:
+        return outline == self.outline and self.captured.unchanged()
 
     def tape_for(self, f: Function, call: Call) -> Tape | None:
         """The tape of a call from a single run, or None if it has to be verified for itself."""
-        if not self.captured.unchanged():
-            return None
         try:
             tape, has_all_draws = _record_once(f, call, self.style, random_sources(self.captured))
         except CannotLoop:

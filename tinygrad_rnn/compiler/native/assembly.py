@@ -159,7 +159,7 @@ class Assembly:
                     self._write_call(task)
 
     def _write_loop(self, loop: Loop, tasks: Sequence[Any]) -> None:
-        """If it can, each thread runs through all the steps alone. A step reads no step but the last."""
+        """If it can, each thread runs all the steps alone. Two steps show whether it can."""
         is_native = all(isinstance(task, Instruction) for task in tasks)
         if is_native and len(list(self._runs([tasks, tasks]))) == 1:
             self._write_shared(tasks, loop)

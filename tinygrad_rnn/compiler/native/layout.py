@@ -1,7 +1,7 @@
 """The place of each of the tape's values, chosen so that little has to be copied.
 
 A slice or transpose is a view of its input. The parts of a join are placed inside the join, so that
-computing them is all the joining there is. Likewise a value that a loop saves is placed in its stack.
+computing them is all the joining there is. Likewise, what a loop saves is placed in its stack.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from tinygrad_rnn.compiler.native.places import (
     same_place,
     step_of,
 )
-from tinygrad_rnn.compiler.tape import Entry, Loop, Tape, carried, row, stacked
+from tinygrad_rnn.compiler.tape import ELEMENTWISE_OPS, Entry, Loop, Tape, carried, row, stacked
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.ops.essentials import _concat
 from tinygrad_rnn.engine.ops.indexing import getitem
@@ -82,11 +82,15 @@ class Layout:
                 self._place_join(entry)
 
         unsaved = [x for x in tape.entries if x.op is carried and x not in self.states]
+        in_place = [x for x in unsaved if x not in self.places and _is_read_first(x, tape)]
         for state in unsaved:
-            self[state]  # It needs a place apart from every register, since a step writes those.
+            self[state]  # It needs a place apart from the others' registers.
         for state in unsaved:
-            register = new_place(state.shape, state.dtype)
-            self._place_state(state, StatePlaces(register, register, register), register)
+            if state in in_place:
+                self._place_state(state, StatePlaces(self[state], self[state], None), self[state])
+            else:
+                register = new_place(state.shape, state.dtype)
+                self._place_state(state, StatePlaces(register, register, register), register)
 
     def _place_state(self, state: Entry, places: StatePlaces, next_place: Array) -> None:
         assert state.loop and state.next
@@ -175,6 +179,23 @@ class Layout:
         pairs = zip(parts, slots(join, span), strict=True)
         fits = all(part.dtype == join.dtype and same_place(part, slot) for part, slot in pairs)
         return span if fits and join not in self.places else None
+
+
+def _is_read_first(state: Entry, tape: Tape) -> bool:
+    """Whether a step has finished reading this part of the state when it writes the new value."""
+    body = [entry for entry in tape.entries if entry.loop == state.loop]
+    new = state.next
+    while new and new.op is reshape:
+        new = new.inputs[0]
+    if not new or new not in body or new.op is carried or new.op in JOINS:
+        return False
+    written = body.index(new)
+    for i, entry in enumerate(body):
+        if entry.next is state:
+            return False
+        if state in entry.sources and (i > written or entry.op not in ELEMENTWISE_OPS):
+            return False
+    return True
 
 
 def _innermost_first(entry: Entry) -> tuple[bool, int, int]:

@@ -24,6 +24,9 @@ from tinygrad_rnn.engine.tensor import Tensor
 _LARGE_SCRATCH = 2**22  # In bytes.
 SCRATCH, CONSTANTS, FIXED_WEIGHTS, OLD_WEIGHTS, NEW_WEIGHTS, NEW_GRADS = range(code.REGIONS)
 
+# The program that used the scratch last, the fixed weights that it had, and its inputs' arrays.
+NOT_PREPARED: tuple[object, object, Sequence[Array]] = None, None, ()
+
 
 def whole_lines(size: int) -> int:
     return ceil(size / code.LINE) * code.LINE
@@ -94,7 +97,7 @@ class Workspace:
     def __init__(self) -> None:
         self.size = 0  # Of the scratch that the largest program needs.
         self._scratch = aligned_zeros(0)
-        self.prepared_for: tuple[object, object] = None, None  # A program, and its fixed weights.
+        self.prepared = NOT_PREPARED
         self._weights: WeakValueDictionary[Hashable, Weights] = WeakValueDictionary()
 
     def scratch(self) -> Array:
@@ -108,7 +111,7 @@ class Workspace:
             self._replace_scratch(0)
 
     def _replace_scratch(self, size: int) -> None:
-        self.prepared_for = None, None
+        self.prepared = NOT_PREPARED
         self._scratch = aligned_zeros(size)
 
     def weights(self, tensors: Sequence[Tensor]) -> Weights:

@@ -34,12 +34,13 @@ from tinygrad_rnn.compiler.numpy_program import checked_forward
 from tinygrad_rnn.compiler.patterns import is_product
 from tinygrad_rnn.compiler.tape import Entry, Loop, Tape, carried, final, stacked
 from tinygrad_rnn.engine.graph import Array
-from tinygrad_rnn.engine.ops import logic
+from tinygrad_rnn.engine.ops import logic, reductions
 from tinygrad_rnn.engine.ops.elementwise import add, astype, identity, where
 from tinygrad_rnn.engine.ops.indexing import ARRAY, Pattern, getitem, scatter, sparse_gradients_in
 from tinygrad_rnn.engine.primitive import Primitive
 
 _HUGE_PRODUCT = 2**32  # In multiply-adds. A larger one is left to BLAS, which uses every core.
+_MANY_ROWS = 16
 DType = np.dtype[Any]
 FLOAT32, FLOAT64 = code.DTYPES[:2]
 
@@ -197,6 +198,8 @@ class Planner:
         x, axis = entry.inputs[0], entry.options["axis"]
         if x.dtype != entry.dtype or x.dtype.kind != "f":
             return False
+        if entry.op is reductions.sum and axis in (0, (0,)) and len(x.shape) == 2 and self._sum_rows(x, out):
+            return True
         if x.shape and not entry.options["keepdims"]:
             out = np.expand_dims(out, tuple(range(len(x.shape))) if axis is None else axis)
         start = Assignment(identity, [code.REDUCTIONS[entry.op][2]], out)
@@ -206,6 +209,18 @@ class Planner:
         if is_native:
             self._reduced.add(entry)
         return is_native
+
+    def _sum_rows(self, x: Entry, out: Array) -> bool:
+        """The sum of a matrix's rows is a row of ones times the matrix, and products are quick."""
+        matrix, total = self.layout[x], reshaped(out, (1, out.size))
+        if len(matrix) < _MANY_ROWS or total is None:
+            return False
+        if not has_adjacent_rows(matrix) or not has_adjacent_rows(total):
+            return False
+        one = new_place((), x.dtype)
+        self._assign(identity, [1.0], one)
+        self._emit(Product(np.broadcast_to(one, (1, len(matrix))), matrix, total, self._backward))
+        return True
 
     def _contiguous(self, entry: Entry, dtype: Any = None) -> Array:
         place = self.layout[entry]

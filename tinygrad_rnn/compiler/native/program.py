@@ -8,8 +8,9 @@ from typing import Any
 from tinygrad_rnn.compiler.native import instructions as code
 from tinygrad_rnn.compiler.native import machine, threads
 from tinygrad_rnn.compiler.native.assembly import Assembly, View
+from tinygrad_rnn.compiler.native.fusing import order_for_fusing
 from tinygrad_rnn.compiler.native.layout import Layout
-from tinygrad_rnn.compiler.native.memory import Block, Workspace
+from tinygrad_rnn.compiler.native.memory import NOT_PREPARED, Block, Workspace
 from tinygrad_rnn.compiler.native.places import address, new_place
 from tinygrad_rnn.compiler.native.planning import Planner
 from tinygrad_rnn.compiler.native.tasks import Task
@@ -21,6 +22,7 @@ from tinygrad_rnn.engine.graph import Array, Value, freeze
 
 class NativeProgram:
     def __init__(self, tape: Tape, workspace: Workspace) -> None:
+        order_for_fusing(tape)
         self.workspace = workspace
         updated = {t: entry for (t, field), entry in tape.writes.items() if field == "data"}
         unchanged = [t for t, field in tape.reads if field == "data" and t not in updated]
@@ -67,24 +69,25 @@ class NativeProgram:
     def __call__(self, arguments: Sequence[Value]) -> Any:
         if self.helpers:
             threads.wake(self.helpers)
-        workspace, fixed = self.workspace, self.fixed.current()
-        old_values, _ = self.updated.current()
-        new_values, new_grads = self.updated.new(), self.grads.new()
-        regions = workspace.scratch(), self.constants, fixed[0], old_values, new_values, new_grads
+        workspace, updated, fixed = self.workspace, self.updated, self.fixed.current()
+        new_values, new_grads = updated.new(), self.grads.new()
+        scratch, old_values = workspace.scratch(), updated.current()[0]
+        regions = scratch, self.constants, fixed[0], old_values, new_values, new_grads
 
-        program, weights = workspace.prepared_for
+        program, weights, inputs = workspace.prepared
         if program is not self or weights is not fixed:
-            workspace.prepared_for = None, None
+            workspace.prepared = NOT_PREPARED
             self._run(self.preparation, regions)
-            workspace.prepared_for = self, fixed
+            inputs = [view.of(regions) for view in self.inputs]
+            workspace.prepared = self, fixed, inputs
         if self.with_grad:
             arguments = [*arguments, *map(stored_grad, self.with_grad)]
-        for view, argument in zip(self.inputs, arguments):  # noqa: B905 (strict is slower)
-            view.of(regions)[...] = argument
+        for i, place in enumerate(inputs):
+            place[...] = arguments[i]
         self._run(self.start, regions)
 
-        values = self.updated.unpack(freeze(new_values))
-        self.updated.held = new_values, values
+        values = updated.unpack(freeze(new_values))
+        updated.held = new_values, values
         results = [view.of(regions).copy() for view in self.results]
         return results, values, self.grads.unpack(new_grads)
 

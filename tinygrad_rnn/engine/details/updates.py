@@ -33,12 +33,25 @@ def store(
     This is how code outside the engine writes to tensors without the checks and copies of `.data`
     and `.grad`. Each value must be read-only. Ctrl-C leaves either all of the writes made or none.
     """
-    count = len(updated)
-    tensors = [*updated, *updated, *differentiated]
-    fields = ["_value"] * count + ["updated"] * count + ["_grad"] * len(differentiated)
-    contents = [*values, *[next_serial()] * count, *grads]
-    # Python handles Ctrl-C only between its own instructions, and this loop is a single one.
-    list(map(setattr, tensors, fields, contents))
+    try:
+        _write_all(updated, values, differentiated, grads)
+    except KeyboardInterrupt:
+        _write_all(updated, values, differentiated, grads)  # Writing again does no harm.
+        raise
+
+
+def _write_all(
+    updated: Sequence[Node],
+    values: Sequence[Array],
+    differentiated: Sequence[Node],
+    grads: Sequence[Array | None],
+) -> None:
+    now = next_serial()
+    for i, tensor in enumerate(updated):
+        tensor._value = values[i]
+        tensor.updated = now
+    for i, tensor in enumerate(differentiated):
+        tensor._grad = grads[i]
 
 
 # What a tensor really holds, even while a recorder stands in for `.data` and `.grad`.
