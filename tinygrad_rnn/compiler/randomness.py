@@ -10,23 +10,37 @@ import numpy as np
 
 from tinygrad_rnn.compiler.captured import CapturedState
 from tinygrad_rnn.compiler.tape import Entry, is_built_in
-from tinygrad_rnn.engine.details.draws import RandomSource, rewinding, state_of
+from tinygrad_rnn.engine.details.draws import restore, state_of
 from tinygrad_rnn.engine.ops.logic import random_like
 
 
-def random_sources(captured: CapturedState) -> list[RandomSource]:
-    return [np.random, random, *captured.generators]
+class Draws:
+    """A `with` block whose draws from the sources that a function reaches are noted, and undone."""
 
+    def __init__(self, captured: CapturedState) -> None:
+        self._sources = [np.random, random, *captured.generators]
+        self._start = [state_of(source) for source in self._sources]
+        self._start_bytes = list(map(pickle.dumps, self._start))
+        self._end_bytes = self._start_bytes
 
-def states_of(sources: list[RandomSource]) -> list[bytes]:
-    return [pickle.dumps(state_of(source)) for source in sources]
+    def __enter__(self) -> Draws:
+        return self
 
+    def __exit__(self, *exception: object) -> None:
+        self._end_bytes = [pickle.dumps(state_of(source)) for source in self._sources]
+        if self._end_bytes != self._start_bytes:
+            for source, state in zip(self._sources, self._start, strict=True):
+                restore(source, state)
 
-def states_after(effects: Iterable[Entry], sources: list[RandomSource]) -> list[bytes]:
-    """Where these ops leave the sources. If a run left them elsewhere, it made other draws too."""
-    with rewinding(sources), np.errstate(all="ignore"):
-        for entry in effects:
-            if entry.op is random_like or (entry.op and not is_built_in(entry.op)):
+    def are_those_of(self, effects: Iterable[Entry]) -> bool:
+        """Whether running these ops leaves the sources where the block left them."""
+        drawing = [x for x in effects if x.op is random_like or (x.op and not is_built_in(x.op))]
+        after_block = self._end_bytes
+        if not drawing:
+            return after_block == self._start_bytes
+        with self, np.errstate(all="ignore"):
+            for entry in drawing:
+                assert entry.op
                 inputs = [x.example if type(x) is Entry else x for x in entry.inputs]
                 entry.op.forward(*inputs, **entry.options)
-        return states_of(sources)
+        return after_block == self._end_bytes

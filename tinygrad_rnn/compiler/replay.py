@@ -128,9 +128,7 @@ class Replay:
     def compute(self, given: Sequence[Value]) -> Sequence[Array]:
         arguments = [x if type(x) is np.ndarray else value_of(x) for x in given]
         results, values, grads = self.program(arguments)
-        if self.no_grads:
-            grads = [*grads, *self.no_grads]
-        store(self.updated, values, self.differentiated, grads)
+        store(self.updated, values, self.differentiated, (*grads, *self.no_grads))
         return results
 
     def arranged(self, results: Sequence[Value]) -> Tree:

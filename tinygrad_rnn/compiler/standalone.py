@@ -15,11 +15,10 @@ import numpy as np
 from tinygrad_rnn.compiler.call import Call
 from tinygrad_rnn.compiler.captured import CapturedState
 from tinygrad_rnn.compiler.external import collector_paused
-from tinygrad_rnn.compiler.randomness import random_sources
+from tinygrad_rnn.compiler.randomness import Draws
 from tinygrad_rnn.compiler.recorder import Style
 from tinygrad_rnn.compiler.tape import Entry, Tape
 from tinygrad_rnn.compiler.verifying import same_outcome, verified_recording
-from tinygrad_rnn.engine.details.draws import rewinding
 from tinygrad_rnn.engine.details.updates import store, stored_grad
 from tinygrad_rnn.engine.graph import Array, Value
 from tinygrad_rnn.engine.tensor import Tensor
@@ -60,7 +59,7 @@ def _verified(f: Callable[..., Any], call: Call) -> tuple[Tape, Style]:
 
 
 def _outcome(f: Callable[..., Any], call: Call, style: Style) -> list[Value]:
-    with rewinding(random_sources(CapturedState(f, call.fixed, {}))):
+    with Draws(CapturedState(f, call.fixed, {})):
         return call.outcome(f, style)
 
 

@@ -124,7 +124,7 @@ class Entry:
     def become_zeros(self) -> None:
         self.op, self.inputs, self.options, self.constant = None, (), {}, True
         self.loop, self.next = None, None
-        self.example = np.broadcast_to(np.zeros((), self.dtype), self.shape)
+        self.example = repeated_zero(self.shape, self.dtype)
 
 
 Users: TypeAlias = dict[Entry, list[Entry | None]]
@@ -218,6 +218,11 @@ class Tape:
             if entry.loop or entry.ends_loop or not varying.isdisjoint(entry.inputs):
                 varying.add(entry)
         return set(self.entries) - varying
+
+
+def repeated_zero(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """Read-only zeros that take the memory of one."""
+    return np.ndarray(shape, dtype, bytes(dtype.itemsize), strides=[0] * len(shape))
 
 
 def distinct_part(array: Array) -> Array:

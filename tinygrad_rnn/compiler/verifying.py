@@ -10,11 +10,10 @@ import numpy as np
 from tinygrad_rnn.compiler.call import ARRAYS, Call
 from tinygrad_rnn.compiler.captured import TYPE_TESTS, CapturedState, Place
 from tinygrad_rnn.compiler.external import ExternalReads
-from tinygrad_rnn.compiler.randomness import random_sources, states_after, states_of
+from tinygrad_rnn.compiler.randomness import Draws
 from tinygrad_rnn.compiler.recorder import ArgumentIsChanged, CannotLoop, Style
 from tinygrad_rnn.compiler.simplifying import fingerprint
 from tinygrad_rnn.compiler.tape import Tape
-from tinygrad_rnn.engine.details.draws import RandomSource, rewinding
 from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.trees import map_leaves
 
@@ -66,17 +65,16 @@ def _record_twice(
         raise RuntimeError(
             f"a replay of {name} cannot call next({before.iterators[0]}). {_PASS_IT_IN}."
         )
-    sources = random_sources(before)
     why_unrolled = ""
     while True:
         try:
-            tape, has_all_draws = _record_once(f, call, style, sources)
+            tape, has_all_draws = _record_once(f, call, style, before)
             break
         except CannotLoop as error:
             why_unrolled, style = str(error), style.after(error)
     settled = CapturedState(f, call.fixed, {})
     external = ExternalReads()
-    with rewinding(sources), external.watching():
+    with Draws(before), external.watching():
         again = call.record(f, style)
     after = CapturedState(f, call.fixed, {})
 
@@ -109,14 +107,13 @@ def _record_twice(
 
 
 def _record_once(
-    f: Function, call: Call, style: Style, sources: list[RandomSource]
+    f: Function, call: Call, style: Style, captured: CapturedState
 ) -> tuple[Tape, bool]:
     """The tape, and whether its ops make all the random draws that the function made."""
-    with rewinding(sources):
+    with Draws(captured) as draws:
         tape = call.record(f, style)
-        states = states_of(sources)
     effects = tape.effects + (tape.reverse_pass.tape.effects if tape.reverse_pass else [])
-    return tape, states_after(effects, sources) == states
+    return tape, draws.are_those_of(effects)
 
 
 class Precedent(NamedTuple):
@@ -137,7 +134,7 @@ class Precedent(NamedTuple):
     def tape_for(self, f: Function, call: Call) -> Tape | None:
         """The tape of a call from a single run, or None if it has to be verified for itself."""
         try:
-            tape, has_all_draws = _record_once(f, call, self.style, random_sources(self.captured))
+            tape, has_all_draws = _record_once(f, call, self.style, self.captured)
         except CannotLoop:
             return None
         is_alike = has_all_draws and _ops_of(tape) == self.ops and self.captured.unchanged()
@@ -185,7 +182,7 @@ def _differs(f: Function, call: Call, plainer: Call, verified: Verified) -> bool
     """Whether a call with fewer stand-ins has another outcome."""
 
     def outcome(call: Call, style: Style) -> list[Value]:
-        with rewinding(random_sources(verified.before)):
+        with Draws(verified.before):
             return call.outcome(f, style)
 
     # The values after a loop are only examples. They can show agreement, but not a difference.

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tinygrad_rnn.compiler.loops.steps import Step, on_tape
-from tinygrad_rnn.compiler.tape import Entry, Loop, carried, final, row, stacked
+from tinygrad_rnn.compiler.tape import Entry, Loop, carried, final, repeated_zero, row, stacked
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.graph import Value, history, value_of
 from tinygrad_rnn.engine.ops import elementwise, essentials, indexing, shapes
@@ -102,7 +102,9 @@ class ReverseLoop:
             for i, old in enumerate(self.body.old_parts):
                 gradient = None
                 if i in seeds:
-                    gradient = self._carry(loop, seeds[i], found.get(old, _zeros(old)))
+                    gradient = self._carry(
+                        loop, seeds[i], found[old] if old in found else _zeros(old)
+                    )
                 gradients.append(gradient if i in reaching_first else None)
             for x in self.body.inputs:
                 gradients.append(self._stack(loop, found[x]) if x in found else None)
@@ -201,7 +203,7 @@ def _reached_from(results: Iterable[Tensor]) -> set[Tensor]:
 
 
 def _zeros(like: Tensor) -> Tensor:
-    return Tensor.wrap(np.broadcast_to(np.zeros((), like.dtype), like.shape))
+    return Tensor.wrap(repeated_zero(like.shape, like.dtype))
 
 
 def _gradient_name(x: Tensor) -> str | None:

@@ -15,11 +15,10 @@ import numpy as np
 from tinygrad_rnn.compiler.captured import TYPE_TESTS, CapturedState
 from tinygrad_rnn.compiler.loops.backward import ReverseLoop
 from tinygrad_rnn.compiler.loops.steps import Step, like, on_tape, varies
-from tinygrad_rnn.compiler.randomness import random_sources, states_after, states_of
+from tinygrad_rnn.compiler.randomness import Draws
 from tinygrad_rnn.compiler.stand_ins import ArrayStandIn
 from tinygrad_rnn.compiler.tape import Entry, final, is_built_in, row, stacked
 from tinygrad_rnn.engine import loops, modes
-from tinygrad_rnn.engine.details.draws import rewinding
 from tinygrad_rnn.engine.graph import Value, value_of
 from tinygrad_rnn.engine.loops import Body
 from tinygrad_rnn.engine.ops.essentials import concat
@@ -72,10 +71,9 @@ def _steady_step(
     """A step that can take the place of all these, or None if the first of them differs."""
     fixed_parts = [part for part in leaves(state) if not varies(part)]
     before = CapturedState(f, fixed_parts, {})
-    sources = random_sources(before)
     tried: list[Step] = []
     steady = None
-    with rewinding(sources):
+    with Draws(before) as draws:
         for t in times[:_MAX_TRIED_STEPS]:
             step = Step(recorder, f, state, loops.at_time(xs, t), steps[t], times)
             tried.append(step)
@@ -85,7 +83,6 @@ def _steady_step(
                 steady = step
                 break
             state = step.new_state
-        after_steps = states_of(sources)
 
     # A loop runs no Python, so the body must do nothing that is not on the tape.
     effects = [effect for step in tried for effect in step.effects]
@@ -93,7 +90,7 @@ def _steady_step(
         recorder.cannot_loop("its body has an op that is not pure")
     if before.all_iterators or CapturedState(f, fixed_parts, {}).found != before.found:
         recorder.cannot_loop("its body changes a Python value")
-    if states_after(effects, sources) != after_steps:
+    if not draws.are_those_of(effects):
         recorder.cannot_loop("its body draws random numbers in Python")
     given = tried[0].old_parts + tried[0].inputs
     if before.names & TYPE_TESTS and any(x.stands_for_array for x in given):

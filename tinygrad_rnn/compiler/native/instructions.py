@@ -11,6 +11,7 @@ A SHARE is a list of these:
 
     CHAIN    rows, columns, scratch, *links          elementwise ops
     PRODUCT  m, n, k, a, a's two strides, b, b's row stride, c, c's row stride, tile
+    TRANSPOSE  a's rows, a's columns, a, a's row stride, b, b's row stride
     GATHER   count, indices, table, table rows, row length, table stride, out, out stride, shift
     SCATTER  the same, adding each row of `out` into the table
     REQUIRE  address, count                          fail unless all these booleans are true
@@ -36,7 +37,8 @@ from tinygrad_rnn.compiler.tape import ELEMENTWISE_OPS
 from tinygrad_rnn.engine.ops import elementwise, reductions
 from tinygrad_rnn.engine.primitive import Primitive
 
-STOP, CHAIN, PRODUCT, GATHER, SCATTER, REQUIRE, SHARED, SHARE, CALL, LOOP, REPEAT = range(11)
+CHAIN, PRODUCT, TRANSPOSE, GATHER, SCATTER, REQUIRE = range(1, 7)
+STOP, SHARED, SHARE, CALL, LOOP, REPEAT = range(7, 13)
 FINISHED, FAILED = 0, -1  # How a run ends, unless it is at a CALL.
 REGIONS = 6  # The separate pieces of memory that a program uses.
 HEADER, LINK = 4, 6  # lengths in fields

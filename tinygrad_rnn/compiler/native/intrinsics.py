@@ -140,6 +140,23 @@ def store(builder: ir.IRBuilder, result: ir.Type, vector: Any, pointer: Any, n: 
                 value, pointer = builder.select(wanted, high, low), builder.gep(pointer, [length])
 
 
+@_intrinsic(lambda source, source_stride, target, target_stride: types.void)
+def transpose_square(builder: ir.IRBuilder, result: ir.Type, *arguments: Any) -> None:
+    """Four rows of four numbers. Interleaving the upper rows with the lower, twice, transposes."""
+    source, source_stride, target, target_stride = arguments
+    row_pointer = ir.VectorType(source.type.pointee, 4).as_pointer()
+
+    def row(start: Any, stride: Any, i: int) -> Any:
+        return cgutils.pointer_add(builder, start, builder.mul(stride, stride.type(i)), row_pointer)
+
+    halves = [ir.Constant(ir.VectorType(I32, 4), picks) for picks in ([0, 4, 1, 5], [2, 6, 3, 7])]
+    rows = [builder.load(row(source, source_stride, i), align=1) for i in range(4)]
+    for _ in range(2):
+        rows = [builder.shuffle_vector(rows[i], rows[i + 2], x) for i in (0, 1) for x in halves]
+    for i, value in enumerate(rows):
+        builder.store(value, row(target, target_stride, i), align=1)
+
+
 @_intrinsic(lambda a, b, c: a)
 def multiply_add(builder: ir.IRBuilder, result: ir.Type, a: Any, b: Any, c: Any) -> Any:
     return (
@@ -192,10 +209,12 @@ def fold(combine: Callable[[Any, Any], Any], neutral: float) -> Any:
 
     @_intrinsic(lambda vector, n: vector.dtype)
     def emit(builder: ir.IRBuilder, result: ir.Type, vector: Any, n: Any) -> Any:
-        lanes = SimdVector(builder, vector)
-        lanes = SimdVector(
-            builder, builder.select(_first(builder, n, lanes.count), vector, lanes.raw(neutral))
-        )
+        held = cgutils.alloca_once_value(builder, vector)
+        count = vector.type.count
+        with builder.if_then(builder.icmp_signed("<", n, n.type(count)), likely=False):
+            neutrals = SimdVector(builder, vector).raw(neutral)
+            builder.store(builder.select(_first(builder, n, count), vector, neutrals), held)
+        lanes = SimdVector(builder, builder.load(held))
         while lanes.count > 1:
             lanes = combine(*lanes.halves())
         return builder.extract_element(lanes.value, I32(0))

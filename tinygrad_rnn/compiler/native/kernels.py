@@ -47,10 +47,8 @@ def _read_converted(link: Any, address: int, n: int, out: Any, zero: Any) -> Non
     dtype = link[5]
     if link[1] == code.CONVERTED:
         for i in range(0, n, width_of(zero)):
-            at, target = (
-                address + i * link[4],
-                elements(zero, out + i * (code.LINE // width_of(zero))),
-            )
+            at = address + i * link[4]
+            target = elements(zero, out + i * (code.LINE // width_of(zero)))
             if dtype == code.FLOAT32:
                 store(load(zero, float32s(at)), target, code.LINE)
             elif dtype == code.FLOAT64:
@@ -138,18 +136,14 @@ def chain(wide: Any, middle: Any, line: Any, at: int) -> None:
     rows, columns, scratch = word[4], word[5], word[6]
     first, end = at + 8 * 7, at + word[1]
     for row in range(rows):
-        column = 0
-        while column + width_of(wide) <= columns:
-            _block(wide, line, first, end, row, column, width_of(wide), scratch)
-            column += width_of(wide)
-        if column + width_of(middle) <= columns:
-            _block(middle, line, first, end, row, column, width_of(middle), scratch)
-            column += width_of(middle)
-        while column < columns:
-            _block(
-                line, line, first, end, row, column, min(columns - column, width_of(line)), scratch
-            )
-            column += width_of(line)
+        for column in range(0, columns, width_of(wide)):
+            n = columns - column  # The narrowest block that holds the rest needs the least work.
+            if n > width_of(middle):
+                _block(wide, line, first, end, row, column, min(n, width_of(wide)), scratch)
+            elif n > width_of(line):
+                _block(middle, line, first, end, row, column, n, scratch)
+            else:
+                _block(line, line, first, end, row, column, n, scratch)
 
 
 @inlined
@@ -192,15 +186,15 @@ def _one_row(
 
 
 @inlined
-def _column_of_tiles(zero: Any, word: Any, j: int, done: int, depth: int) -> None:
-    """Add `depth` terms to the columns of C from `j` on, which have `done` terms so far."""
-    size, m, n, a_row, c_row = word[3], word[4], word[5], word[8], word[13]
+def _column_of_tiles(zero: Any, word: Any, j: int, n: int, done: int, depth: int) -> None:
+    """Add `depth` terms to `n` columns of C from `j` on, which have `done` terms so far."""
+    size, m, a_row, c_row = word[3], word[4], word[8], word[13]
     a, b, c = word[7] + done * word[9], word[10] + done * word[11] + j * size, word[12] + j * size
     for _ in range(m // 4):
-        _four_rows(zero, word, a, b, c, depth, n - j, done > 0)
+        _four_rows(zero, word, a, b, c, depth, n, done > 0)
         a, c = a + 4 * a_row, c + 4 * c_row
     for _ in range(m % 4):
-        _one_row(zero, word, a, b, c, depth, n - j, done > 0)
+        _one_row(zero, word, a, b, c, depth, n, done > 0)
         a, c = a + a_row, c + c_row
 
 
@@ -213,13 +207,29 @@ def product(wide: Any, line: Any, at: int) -> None:
     while done < k:
         depth = k - done if k - done < 3 * _DEPTH else _DEPTH
         j = 0
-        while has_wide_tiles and n - j > width_of(line):
-            _column_of_tiles(wide, word, j, done, depth)
+        while has_wide_tiles and n - j >= width_of(wide):
+            _column_of_tiles(wide, word, j, width_of(wide), done, depth)
             j += width_of(wide)
         while j < n:
-            _column_of_tiles(line, word, j, done, depth)
+            _column_of_tiles(line, word, j, n - j, done, depth)
             j += width_of(line)
         done += depth
+
+
+@routine
+def transpose(zero: Any, at: int) -> None:
+    """B = Aᵀ, in squares of four by four where they fit, and otherwise one number at a time."""
+    word = int64s(at)
+    size, rows, columns, a_row, b_row = word[3], word[4], word[5], word[7], word[9]
+    for i in range(0, rows, 4):
+        for j in range(0, columns, 4):
+            a, b = word[6] + i * a_row + j * size, word[8] + j * b_row + i * size
+            if i + 4 <= rows and j + 4 <= columns:
+                intrinsics.transpose_square(elements(zero, a), a_row, elements(zero, b), b_row)
+                continue
+            for k in range(min(4, rows - i)):
+                for n in range(min(4, columns - j)):
+                    elements(zero, b + n * b_row)[k] = elements(zero, a + k * a_row)[n]
 
 
 @routine

@@ -41,6 +41,11 @@ def _execute(at: int) -> Any:
             kernels.product(middle32(0), line32(0), at)
         else:
             kernels.product(middle64(0), line64(0), at)
+    elif word[0] == code.TRANSPOSE:
+        if single:
+            kernels.transpose(line32(0), at)
+        else:
+            kernels.transpose(line64(0), at)
     elif word[0] == code.REQUIRE:
         for i in range(word[5]):
             if not uint8s(word[4])[i]:

@@ -7,6 +7,7 @@ block of new weights is the next call's block of old ones, so no weight is ever 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from math import ceil
 from operator import is_, itemgetter
 from typing import Any
@@ -49,6 +50,7 @@ class Block:
             offsets.append(end)
             end += whole_lines(kind.itemsize)
         self.size = end + code.MARGIN
+        self.new: Callable[[], Array] = partial(np.empty, self.size, np.dtype(np.uint8))
         self._dtype = np.dtype({"names": names, "formats": formats, "offsets": offsets})
         self._fields: Callable[[Any], Sequence[Array]]
         if len(names) > 1:
@@ -58,9 +60,6 @@ class Block:
 
     def new_place(self) -> Array:
         return new_place((self.size,), np.dtype(np.uint8))
-
-    def new(self) -> Array:
-        return np.empty(self.size, np.uint8)
 
     def unpack(self, block: Array) -> Sequence[Array]:
         return self._fields(np.ndarray((), self._dtype, block))
@@ -96,23 +95,23 @@ class Workspace:
 
     def __init__(self) -> None:
         self.size = 0  # Of the scratch that the largest program needs.
-        self._scratch = aligned_zeros(0)
+        self.scratch: Array | None = None  # It is made when a program needs it.
         self.prepared = NOT_PREPARED
         self._weights: WeakValueDictionary[Hashable, Weights] = WeakValueDictionary()
 
-    def scratch(self) -> Array:
-        if len(self._scratch) < self.size + code.MARGIN:
-            self._replace_scratch(self.size)
-        return self._scratch
+    def reserve(self, size: int) -> None:
+        if size > self.size:
+            self.size = size
+            self._free_scratch()
 
     def make_room(self) -> None:
-        """A recording needs as much memory as a plain call. The next replay gets new scratch."""
+        """A recording needs as much memory as a plain call."""
         if self.size > _LARGE_SCRATCH:
-            self._replace_scratch(0)
+            self._free_scratch()
 
-    def _replace_scratch(self, size: int) -> None:
+    def _free_scratch(self) -> None:
         self.prepared = NOT_PREPARED
-        self._scratch = aligned_zeros(size)
+        self.scratch = None
 
     def weights(self, tensors: Sequence[Tensor]) -> Weights:
         key = tuple([(id(x), x.shape, x.dtype) for x in tensors])

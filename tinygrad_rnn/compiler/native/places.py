@@ -69,10 +69,10 @@ def at_step(place: Array, t: int) -> Array:
 
 
 def row_pitch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
-    """The best distance between a matrix's rows: whole cache lines, but no multiple of 512 bytes,
+    """The best distance between a matrix's rows: whole cache lines, but no larger multiple of four,
     which would put a column's lines into the same few sets of the cache."""
     lines = ceil(shape[-1] * dtype.itemsize / LINE)
-    if lines % 8 == 0:
+    if lines % 4 == 0 and lines > 4:
         lines += 1
     return lines * LINE
 

@@ -103,8 +103,13 @@ class Planner:
         return needed
 
     def _copy(self, source: Entry | Array, out: Array, entry: Entry | None = None) -> None:
-        if out.size and not self._assign(identity, [source], out, entry):
-            self._emit(InNumPy(np.copyto, [out, self._place(source)]))
+        place = self._place(source)
+        if _is_transposing(place, out):
+            fields = [*place.T.shape, Operand.whole(place), place.strides[1]]
+            fields += [Operand.whole(out, written=True), out.strides[0]]
+            self._emit(Instruction(code.TRANSPOSE, out.itemsize, self._backward, [fields]))
+        elif out.size and not self._assign(identity, [source], out, entry):
+            self._emit(InNumPy(np.copyto, [out, place]))
 
     def _wait_for_sources(self, entry: Entry) -> None:
         if any(x in self._made or x in self._unfinished for x in entry.sources):
@@ -198,7 +203,12 @@ class Planner:
         x, axis = entry.inputs[0], entry.options["axis"]
         if x.dtype != entry.dtype or x.dtype.kind != "f":
             return False
-        if entry.op is reductions.sum and axis in (0, (0,)) and len(x.shape) == 2 and self._sum_rows(x, out):
+        if (
+            entry.op is reductions.sum
+            and axis in (0, (0,))
+            and len(x.shape) == 2
+            and self._sum_rows(x, out)
+        ):
             return True
         if x.shape and not entry.options["keepdims"]:
             out = np.expand_dims(out, tuple(range(len(x.shape))) if axis is None else axis)
@@ -244,13 +254,13 @@ class Planner:
         left, right = entry.inputs
         a = self.layout[left]
         (m, k), n = a.shape, c.shape[1]
-        transposing_saves = _tiles(n, m, c) * k + c.size < _tiles(m, n, c) * k
+        transposing_saves = _tiles(n, m, c) * k + c.size / 2 < _tiles(m, n, c) * k
         if m * n * k >= _HUGE_PRODUCT:
             self._emit(InNumPy(np.matmul, [a, self.layout[right], c]))
         elif a.strides[0] == a.itemsize and transposing_saves:  # It uses (A B)ᵀ = Bᵀ Aᵀ.
             transposed = new_place((n, m), c.dtype, padded=True)
             self._emit(Product(self.layout[right].T, a.T, transposed, entry.backward))
-            self._assign(identity, [transposed.T], c, entry)
+            self._copy(transposed.T, c, entry)
         else:
             self._emit(
                 Product(a, self.pack(right, reused=len(self.users[right]) > 2), c, entry.backward)
@@ -302,6 +312,14 @@ class Planner:
             self._assign(add, [part, gradient], part)
         self._close()
         return True
+
+
+def _is_transposing(source: Array, out: Array) -> bool:
+    """Whether a copy reads the columns of a matrix of floats, and writes them as rows."""
+    if source.ndim != 2 or source.shape != out.shape or min(out.shape) < 2:
+        return False
+    is_same_float = source.dtype == out.dtype and out.dtype.kind == "f"
+    return is_same_float and source.strides[0] == out.strides[1] == out.itemsize
 
 
 def _counts_rows(indices: Sequence[Any], rows: int) -> bool:

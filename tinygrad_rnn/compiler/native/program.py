@@ -10,7 +10,7 @@ from tinygrad_rnn.compiler.native import machine, threads
 from tinygrad_rnn.compiler.native.assembly import Assembly, View
 from tinygrad_rnn.compiler.native.fusing import order_for_fusing
 from tinygrad_rnn.compiler.native.layout import Layout
-from tinygrad_rnn.compiler.native.memory import NOT_PREPARED, Block, Workspace
+from tinygrad_rnn.compiler.native.memory import NOT_PREPARED, Block, Workspace, aligned_zeros
 from tinygrad_rnn.compiler.native.places import address, new_place
 from tinygrad_rnn.compiler.native.planning import Planner
 from tinygrad_rnn.compiler.native.tasks import Task
@@ -64,15 +64,17 @@ class NativeProgram:
         self.words, self.relocations = assembly.words, assembly.relocations
         self.preparation, self.start = (address(self.words) + 8 * i for i in assembly.starts)
         self._relocations = address(self.relocations)
-        workspace.size = max(workspace.size, assembly.scratch_size)
+        workspace.reserve(assembly.scratch_size)
 
     def __call__(self, arguments: Sequence[Value]) -> Any:
         if self.helpers:
             threads.wake(self.helpers)
         workspace, updated, fixed = self.workspace, self.updated, self.fixed.current()
         new_values, new_grads = updated.new(), self.grads.new()
-        scratch, old_values = workspace.scratch(), updated.current()[0]
-        regions = scratch, self.constants, fixed[0], old_values, new_values, new_grads
+        if workspace.scratch is None:
+            workspace.scratch = aligned_zeros(workspace.size)
+        old_values, _ = updated.current()
+        regions = workspace.scratch, self.constants, fixed[0], old_values, new_values, new_grads
 
         program, weights, inputs = workspace.prepared
         if program is not self or weights is not fixed:
