@@ -154,16 +154,28 @@ class SGD(Optimizer):
         self, params: Iterable[Tensor], lr: float, momentum: float = 0, *, weight_decay: float = 0
     ) -> None:
         super().__init__(params, lr, weight_decay)
-        self.momentum = _setting("momentum", momentum, below=1)
-        self.velocities = self._zeros("velocity")
+        self.velocities: list[Tensor] = []
+        self.momentum = momentum
+
+    @property
+    def momentum(self) -> float:
+        """The share of the velocity that is kept at each step. With 0 there are no velocities."""
+        return self._momentum
+
+    @momentum.setter
+    def momentum(self, momentum: float) -> None:
+        self._momentum = _setting("momentum", momentum, below=1)
+        if momentum and not self.velocities:
+            self.velocities = self._zeros("velocity")
 
     def step(self) -> None:
         self._replacements.check()
         lr = self._in_each_dtype(self._lr.data)
-        for p, velocity in zip(self.params, self.velocities, strict=True):
+        for i, p in enumerate(self.params):
             if p.grad is not None:
                 g = self._gradient(p)
                 if self.momentum:
+                    velocity = self.velocities[i]
                     velocity.data = self.momentum * velocity.data + g
                     g = velocity.data
                 p.data = p.data - lr[p.dtype] * g

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinygrad_rnn.compiler.replay import Backend, Replay
+from tinygrad_rnn.compiler.replay import Backend, Replay, arranged
 from tinygrad_rnn.compiler.tape import Entry, Tape, final, is_built_in, needed_for
 from tinygrad_rnn.engine.details.arrays import frozen_copy
 from tinygrad_rnn.engine.details.messages import describe
@@ -104,7 +104,9 @@ class DifferentiableReplay(Replay):
 
         forward = tape.copy()  # The passes change a tape, and the backward tapes need it as it is.
         forward.results += [forward.entries[entry.position] for entry in self._saved_entries]
+        forward.result_tree = [...] * len(forward.results)
         super().__init__(forward, backend)
+        self.returned_tree = tape.result_tree
 
     def _what_to_save(self, tape: Tape) -> list[Entry]:
         saved = [entry for (_, field), entry in tape.reads.items() if field == "grad"]
@@ -119,10 +121,13 @@ class DifferentiableReplay(Replay):
         failed_on_values = isinstance(self.reverse_pass.error, ValueError | ArithmeticError)
         return not failed_on_values and super().applies()
 
+    def arguments_from(self, given: Sequence[Value]) -> Sequence[Value]:
+        return given  # The Tensors among them become inputs of the call's node.
+
     def run(self, given: Sequence[Value]) -> Value:
         weights = [value_of(tensor) for tensor in self._weights]
         arguments = [value_of(x) if isinstance(x, Tensor) else frozen_copy(x) for x in given]
-        results: list[Value] = list(self.compute(arguments))
+        results: list[Value] = super().run(arguments)
         arguments += results[len(results) - len(self._saved_entries) :]
 
         names = self.reverse_pass.output_names
@@ -136,7 +141,7 @@ class DifferentiableReplay(Replay):
                 results[i].__class__ = _ResultUsedInside
         for i, x in self.reverse_pass.unchanged.items():
             results[i] = given[x] if isinstance(x, int) else x
-        return self.arranged(results)
+        return arranged(self.returned_tree, results)
 
     def gradients(self, saved: _Saved, seeds: list[Array | None]) -> list[Array | None]:
         """The gradient of each input, or None where the seeds do not reach it."""

@@ -136,7 +136,10 @@ class Call:
 
 def quick_key(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Hashable, ...] | None:
     """The key of the usual call, which has only arrays, found without building a `Call`."""
-    kinds = {id(x): (x.shape, x.dtype) for x in args if type(x) is np.ndarray}
+    kinds = {}
+    for x in args:
+        if type(x) is np.ndarray:
+            kinds[id(x)] = x.shape, x.dtype
     are_distinct_arrays = len(kinds) == len(args)
     return tuple(kinds.values()) if are_distinct_arrays and not keywords else None
 

@@ -167,7 +167,7 @@ class CapturedState:
 
         if isinstance(x, Tensor):
             self.found[f"{path}.requires_grad"] = x.requires_grad
-            self._require("{}.requires_grad is {}", x, x.requires_grad)
+            self._require("{}.requires_grad" if x.requires_grad else "not {}.requires_grad", x)
         elif hasattr(type(x), "__array__") and not isinstance(x, type):
             self.found[f"{path}[...]"] = contents = _bytes_of(x)
             self._require("{}({}) == {}", _bytes_of, x, contents)

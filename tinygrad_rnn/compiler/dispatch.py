@@ -59,7 +59,7 @@ class Dispatcher:
                     return plain_call(self.f, call, newest.replay, newest.captured.generators)
             if not recording:
                 call, recording = self._recording_for(call, building_graph)
-            values = call.values
+            values = recording.replay.arguments_from(call.values)
 
         self.budget.balance += recording.cost.saved_by_replay
         for attributes, name, value in recording.assignments:
@@ -76,7 +76,7 @@ class Dispatcher:
             raise failure
         # Python's own arithmetic has succeeded on numbers for which NumPy's differs.
         plain, recording = self._recording_for(plain, building_graph)
-        return recording.replay.run(plain.values)
+        return recording.replay.run(recording.replay.arguments_from(plain.values))
 
     def _recording_for(
         self, call: Call, building_graph: bool, only_kept: bool = False

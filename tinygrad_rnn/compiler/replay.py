@@ -122,18 +122,17 @@ class Replay:
             if isinstance(x, Tensor) and any(x is tensor for tensor in self.updated):
                 raise ArgumentIsChanged(index)
 
-    def run(self, given: Sequence[Value]) -> Tree:
-        return self.arranged(self.compute(given))
+    def arguments_from(self, given: Sequence[Value]) -> Sequence[Value]:
+        """What `run` takes in the place of arguments that may be Tensors."""
+        return [value_of(x) for x in given]
 
-    def compute(self, given: Sequence[Value]) -> Sequence[Array]:
-        arguments = [x if type(x) is np.ndarray else value_of(x) for x in given]
+    def run(self, arguments: Sequence[Value]) -> Tree:
         results, values, grads = self.program(arguments)
         store(self.updated, values, self.differentiated, (*grads, *self.no_grads))
-        return results
+        return results[0] if self.result_tree is ... else arranged(self.result_tree, results)
 
-    def arranged(self, results: Sequence[Value]) -> Tree:
-        """The results in the tuples, lists and dicts that the function returned."""
-        if self.result_tree is ...:
-            return results[0]
-        rest = iter(results)
-        return map_leaves(lambda x: next(rest) if x is ... else x, self.result_tree)
+
+def arranged(tree: Tree, results: Sequence[Value]) -> Tree:
+    """The results in the tuples, lists and dicts that the function returned."""
+    rest = iter(results)
+    return map_leaves(lambda x: next(rest) if x is ... else x, tree)

@@ -25,8 +25,10 @@ from tinygrad_rnn.engine.tensor import Tensor
 _LARGE_SCRATCH = 2**22  # In bytes.
 SCRATCH, CONSTANTS, FIXED_WEIGHTS, OLD_WEIGHTS, NEW_WEIGHTS, NEW_GRADS = range(code.REGIONS)
 
-# The program that used the scratch last, the fixed weights that it had, and its inputs' arrays.
-NOT_PREPARED: tuple[object, object, Sequence[Array]] = None, None, ()
+# The program that used the scratch last, its fixed weights, the regions that are the same at every
+# call, and the arrays in the scratch for its arguments and its results.
+Prepared = tuple[object, object, tuple[Array, ...], Sequence[Array], Sequence[Array]]
+_NOT_PREPARED: Prepared = None, None, (), (), ()
 
 
 def whole_lines(size: int) -> int:
@@ -95,8 +97,8 @@ class Workspace:
 
     def __init__(self) -> None:
         self.size = 0  # Of the scratch that the largest program needs.
-        self.scratch: Array | None = None  # It is made when a program needs it.
-        self.prepared = NOT_PREPARED
+        self._scratch: Array | None = None  # It is made when a program needs it.
+        self.prepared = _NOT_PREPARED
         self._weights: WeakValueDictionary[Hashable, Weights] = WeakValueDictionary()
 
     def reserve(self, size: int) -> None:
@@ -104,14 +106,20 @@ class Workspace:
             self.size = size
             self._free_scratch()
 
+    def take_scratch(self) -> Array:
+        self.prepared = _NOT_PREPARED
+        if self._scratch is None:
+            self._scratch = aligned_zeros(self.size)
+        return self._scratch
+
     def make_room(self) -> None:
         """A recording needs as much memory as a plain call."""
         if self.size > _LARGE_SCRATCH:
             self._free_scratch()
 
     def _free_scratch(self) -> None:
-        self.prepared = NOT_PREPARED
-        self.scratch = None
+        self.prepared = _NOT_PREPARED
+        self._scratch = None
 
     def weights(self, tensors: Sequence[Tensor]) -> Weights:
         key = tuple([(id(x), x.shape, x.dtype) for x in tensors])

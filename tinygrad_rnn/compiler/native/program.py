@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tinygrad_rnn.compiler.native import instructions as code
 from tinygrad_rnn.compiler.native import machine, threads
 from tinygrad_rnn.compiler.native.assembly import Assembly, View
 from tinygrad_rnn.compiler.native.fusing import order_for_fusing
 from tinygrad_rnn.compiler.native.layout import Layout
-from tinygrad_rnn.compiler.native.memory import NOT_PREPARED, Block, Workspace, aligned_zeros
+from tinygrad_rnn.compiler.native.memory import Block, Prepared, Workspace
 from tinygrad_rnn.compiler.native.places import address, new_place
 from tinygrad_rnn.compiler.native.planning import Planner
 from tinygrad_rnn.compiler.native.tasks import Task
@@ -46,11 +48,13 @@ class NativeProgram:
         outputs = [*updated.values(), *grads]
         places = [*self.updated.unpack(new_values), *self.grads.unpack(new_grads)]
         stored = list(zip(outputs, places, strict=True))
-        layout = Layout(tape, given, stored)
+        results = [new_place(entry.shape, entry.dtype) for entry in tape.results]
+        returned = list(zip(tape.results, results, strict=True))
+        layout = Layout(tape, given, stored + returned)
 
         # Assemble the tasks, and find those places in the real memory.
-        sections = _plan(tape, layout, stored)
-        inputs, results = [given[x] for x in copied_in], [layout[x] for x in tape.results]
+        sections = _plan(tape, layout, stored, returned)
+        inputs = [given[entry] for entry in copied_in]
         assembly = Assembly(
             sections,
             lasting=inputs + results,
@@ -69,33 +73,37 @@ class NativeProgram:
     def __call__(self, arguments: Sequence[Value]) -> Any:
         if self.helpers:
             threads.wake(self.helpers)
-        workspace, updated, fixed = self.workspace, self.updated, self.fixed.current()
-        new_values, new_grads = updated.new(), self.grads.new()
-        if workspace.scratch is None:
-            workspace.scratch = aligned_zeros(workspace.size)
-        old_values, _ = updated.current()
-        regions = workspace.scratch, self.constants, fixed[0], old_values, new_values, new_grads
-
-        program, weights, inputs = workspace.prepared
+        updated, fixed = self.updated, self.fixed.current()
+        program, weights, lasting, inputs, results = self.workspace.prepared
         if program is not self or weights is not fixed:
-            workspace.prepared = NOT_PREPARED
-            self._run(self.preparation, regions)
-            inputs = [view.of(regions) for view in self.inputs]
-            workspace.prepared = self, fixed, inputs
+            program, weights, lasting, inputs, results = self._prepare(fixed)
         if self.with_grad:
             arguments = [*arguments, *map(stored_grad, self.with_grad)]
         for i, place in enumerate(inputs):
             place[...] = arguments[i]
-        self._run(self.start, regions)
+
+        new_values, new_grads = updated.new(), self.grads.new()
+        regions = *lasting, updated.current()[0], new_values, new_grads
+        if at := machine.run(self.start, threads.MAILBOXES, self._relocations, regions):
+            self._go_on(at, regions)
 
         values = updated.unpack(freeze(new_values))
         updated.held = new_values, values
-        results = [view.of(regions).copy() for view in self.results]
-        return results, values, self.grads.unpack(new_grads)
+        return list(map(np.ndarray.copy, results)), values, self.grads.unpack(new_grads)
 
-    def _run(self, start: int, regions: tuple[Array, ...]) -> None:
+    def _prepare(self, fixed: tuple[Array, Any]) -> Prepared:
+        """Take the scratch over from the last program, and do the work on the fixed weights."""
+        lasting = self.workspace.take_scratch(), self.constants, fixed[0]
+        regions = lasting + lasting  # That work uses none of the other three.
+        if self.start > self.preparation + 8 * code.HEADER:
+            at = machine.run(self.preparation, threads.MAILBOXES, self._relocations, regions)
+            self._go_on(at, regions)
+        inputs, results = ([x.of(regions) for x in xs] for xs in (self.inputs, self.results))
+        self.workspace.prepared = self, fixed, lasting, inputs, results
+        return self.workspace.prepared
+
+    def _go_on(self, at: int, regions: tuple[Array, ...]) -> None:
         """The machine stops at each CALL, and goes on after Python has done that work."""
-        at = machine.run(start, threads.MAILBOXES, self._relocations, regions)
         while at > 0:
             index = (at - self.preparation) // 8
             _, length, _, _, number, t = self.words[index : index + code.HEADER + 2].tolist()
@@ -107,7 +115,10 @@ class NativeProgram:
 
 
 def _plan(
-    tape: Tape, layout: Layout, stored: list[tuple[Entry, Array]]
+    tape: Tape,
+    layout: Layout,
+    stored: list[tuple[Entry, Array]],
+    returned: list[tuple[Entry, Array]],
 ) -> tuple[list[Task], list[Task]]:
     """The tasks that need only the weights, and so may be skipped next time, and all the others."""
     planner = Planner(tape, layout)
@@ -128,6 +139,6 @@ def _plan(
         for entry in entries:
             if entry not in fixed:
                 planner.plan(entry)
-    for entry, place in stored:
+    for entry, place in stored + returned:
         planner.copy(entry, place)
     return preparation, planner.finish()
