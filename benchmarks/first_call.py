@@ -1,15 +1,20 @@
-"""What the first call of a jitted training step costs, and replay without Numba."""
+"""What the first call of a jitted training step costs, and a further length, and their memory.
+
+python benchmarks/first_call.py [jax] [cold] [growth] [lengths] [memory] [numpy]
+"""
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 
 from timing import interleaved
-from training import BUILDERS, JOBS, ours
+from training import BUILDERS, JOBS, Job, data, on_one_batch, ours
 
 LESSON = JOBS["lesson/lstm"]
 
@@ -39,23 +44,72 @@ def cold():
 
 
 def growth():
-    first_call(ours(LESSON))
-    short, long = (first_call(ours(replace(LESSON, steps=steps))) for steps in (100, 1000))
-    print(f"recording 100 steps: {short:.2f} s, 1,000 steps: {long:.2f} s")
+    first_call(on_one_batch(LESSON, ours))
+    samples = {steps: [] for steps in (10, 1000)}
+    for _ in range(9):
+        for steps, times in samples.items():
+            times.append(first_call(on_one_batch(replace(LESSON, steps=steps), ours)))
+    for steps, times in samples.items():
+        print(f"first call at {steps} steps: {1000 * statistics.median(times):.0f} ms")
+
+
+def further_lengths():
+    for cell in ("rnn", "lstm", "gru"):
+        step, _ = ours(replace(LESSON, cell=cell))
+        times = []
+        for steps in range(10, 50):
+            call = partial(step, *data(replace(LESSON, steps=steps)))
+            times.append(first_call(call))
+            for _ in range(20):  # Without replays in between, it would soon stop recording.
+                call()
+        print(f"a further length of the {cell}: {1000 * statistics.median(times):.1f} ms")
+
+
+def peak_memory(words, backend):
+    """How far training at twelve lengths raises the process's peak, in MB, with Numba loaded."""
+    on_one_batch(LESSON, ours)()
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    job = Job(16, 0, 64, 64, every_step=True, vocabulary=words, classes=words)
+    step, _ = ours(job, backend)
+    for steps in range(18, 42, 2):
+        for _ in range(4):
+            step(*data(replace(job, steps=steps)))
+    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) // 1024
+
+
+def memory():
+    for words in (30_000, 50_000):
+        for backend in ("", "numba", "numpy"):
+            peak = subprocess.check_output([sys.executable, __file__, "peak", str(words), backend])
+            print(f"{words} words, {backend or 'plain'}: {int(peak)} MB")
 
 
 def without_numba():
     for cell in ("rnn", "lstm", "gru"):
         job = replace(LESSON, cell=cell)
-        times = interleaved({"eager": ours(job, backend=None), "numpy": ours(job, backend="numpy")})
+        times = interleaved(
+            {
+                "eager": on_one_batch(job, ours, backend=None),
+                "numpy": on_one_batch(job, ours, backend="numpy"),
+            }
+        )
         print(f"{cell} without Numba: {times['eager'] / times['numpy']:.1f}x eager")
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["child"]:
         for units in (16, 17):
-            print(first_call(BUILDERS[sys.argv[2]](replace(LESSON, units=units))))
+            print(first_call(on_one_batch(replace(LESSON, units=units), BUILDERS[sys.argv[2]])))
+    elif sys.argv[1:2] == ["peak"]:
+        print(peak_memory(int(sys.argv[2]), sys.argv[3]))
     else:
-        parts = {"jax": against_jax, "cold": cold, "growth": growth, "numpy": without_numba}
+        parts = {
+            "jax": against_jax,
+            "cold": cold,
+            "growth": growth,
+            "lengths": further_lengths,
+            "memory": memory,
+            "numpy": without_numba,
+        }
         for name in sys.argv[1:] or parts:
             parts[name]()

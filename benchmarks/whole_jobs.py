@@ -27,11 +27,20 @@ class WholeJob(NamedTuple):
     updates: int
 
 
+TAGGER = Job(
+    16, 40, 24, 40, "gru", layers=2, every_step=True, vocabulary=2000, adam=True, classes=17
+)
+WORDS = Job(10, 35, 32, 64, every_step=True, vocabulary=5000, classes=5000)
 JOBS = {
     "short-rnn": WholeJob(Job(1, 19, 8, 96, "rnn"), 2, 6000),
     "varied-lstm": WholeJob(Job(24, 90, 12, 48), 8, 1500),
     "long-gru": WholeJob(Job(6, 1800, 4, 28, "gru"), 1800, 150),
     "brief-lstm": WholeJob(Job(8, 110, 6, 24), 110, 200),
+    # Nothing was tuned on these.
+    "untuned/tagger": WholeJob(TAGGER, 5, 800),
+    "untuned/words": WholeJob(WORDS, 30, 200),
+    "untuned/own-cell": WholeJob(Job(5, 250, 3, 20, "mgu"), 200, 1000),
+    "untuned/wide-rnn": WholeJob(Job(20, 60, 30, 200, "rnn"), 60, 400),
 }
 LIBRARIES = {
     "ours": ["tinygrad_rnn.compiler.native.program", "tinygrad_rnn.nn", "tinygrad_rnn.optim"],
@@ -64,14 +73,14 @@ def run(name, library, cores):
 
 
 def race(names, rounds=3):
-    print(f"{'seconds, MB':16}{'ours':>14}{'jax':>14}{'torch':>14}{'ratio':>8}")
+    print(f"{'seconds, MB':18}{'ours':>14}{'jax':>14}{'torch':>14}{'ratio':>8}")
     for name in names:
         libraries = [x for x in LIBRARIES if x != "torch" or JOBS[name].job.cell != "mgu"]
         samples = {(library, cores): [] for library in libraries for cores in (1, 2)}
         for _ in range(rounds):
             for (library, cores), found in samples.items():
                 quickest = min((x[0] for runs in samples.values() for x in runs), default=0)
-                if found and found[0][0] > 20 * quickest:
+                if found and found[0][0] > 8 * quickest:
                     continue  # It is far behind, and one run has shown that.
                 command = [sys.executable, __file__, "--child", name, library, str(cores)]
                 found.append(json.loads(subprocess.check_output(command)))
@@ -81,7 +90,7 @@ def race(names, rounds=3):
             best[library] = min(best[library], medians)
         ratio = min(best["jax"][0], best["torch"][0]) / best["ours"][0]
         shown = "".join(f"{seconds:9.2f}{memory:5.0f}" for seconds, memory in best.values())
-        print(f"{name:16}{shown}{ratio:7.2f}x", flush=True)
+        print(f"{name:18}{shown}{ratio:7.2f}x", flush=True)
 
 
 if __name__ == "__main__":

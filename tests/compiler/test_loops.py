@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 import tinygrad_rnn as tg
 from tinygrad_rnn import nn, optim
-from tinygrad_rnn.compiler.recorder import Style
 from tinygrad_rnn.compiler.recording import record
+from tinygrad_rnn.compiler.style import Style
 from tinygrad_rnn.engine.graph import value_of
 from tinygrad_rnn.engine.trees import leaves
 

@@ -21,7 +21,7 @@ from tinygrad_rnn import nn
 
 pytest.importorskip("numba")
 
-from tinygrad_rnn.compiler.native import planning, sharing, threads
+from tinygrad_rnn.compiler.native import planning, processor, sharing, threads
 
 ROOT = Path(tg.__file__).parents[1]
 dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -250,3 +250,41 @@ def test_auto_runs_where_numba_cannot(setup, environment, reason):
     with python(code, ROOT, **environment) as run:
         output, errors = run.communicate()
     assert (output, reason in errors) == ("1.0\n", True)
+
+
+@dtypes
+@pytest.mark.parametrize("tile", [64, 128])  # For AVX2 and for AVX-512. Any processor can run both.
+def test_products_of_any_size_are_right_with_either_tile(monkeypatch, tile, dtype):
+    monkeypatch.setattr(processor, "TILE", tile)
+    rng = np.random.default_rng(0)
+
+    def f(a, b):
+        return a @ b, b.T @ a.T, (a @ b).sum(axis=0)
+
+    for m, k, n in [(1, 1, 1), (3, 5, 16), (4, 7, 32), (5, 9, 33), (17, 400, 63), (22, 129, 97)]:
+        a, b = (rng.normal(size=shape).astype(dtype) for shape in [(m, k), (k, n)])
+        for actual, expected in zip(tg.jit(f)(a, b), f(a, b), strict=True):
+            assert_allclose(actual, expected, atol=10 * k * np.finfo(dtype).eps)
+
+
+def test_what_a_call_left_is_not_changed_by_later_calls_at_other_lengths():
+    layer = nn.LSTM(2, 3, rng=0)
+    optimizer = tg.optim.SGD(layer.parameters(), 0.1)
+
+    @tg.jit
+    def update(xs):
+        optimizer.zero_grad()
+        output, _ = layer(xs)
+        output.sum().backward()
+        optimizer.step()
+        return output
+
+    kept = []
+    for steps in (3, 40, 5, 3, 40):
+        left = [
+            update(np.ones((steps, 2))),
+            *(x for p in optimizer.params for x in (p.value, p.grad)),
+        ]
+        kept += [(array, array.copy()) for array in left]
+    for array, copy in kept:
+        assert_array_equal(array, copy)

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from tinygrad_rnn.compiler.captured import PLAIN
-from tinygrad_rnn.compiler.recorder import Style
 from tinygrad_rnn.compiler.recording import outcome, record
+from tinygrad_rnn.compiler.style import Style
 from tinygrad_rnn.compiler.tape import Tape
 from tinygrad_rnn.engine.details.arrays import DTYPE_CODES
 from tinygrad_rnn.engine.details.data_view import DataView

@@ -14,8 +14,9 @@ from tinygrad_rnn.compiler.cache import Recording, Recordings
 from tinygrad_rnn.compiler.call import ARRAYS, NUMBERS, Call, Kinds, quick_key
 from tinygrad_rnn.compiler.captured import Assignment, CapturedState, Place
 from tinygrad_rnn.compiler.external import collector_paused
-from tinygrad_rnn.compiler.recorder import ArgumentIsChanged, Style
+from tinygrad_rnn.compiler.recorder import ArgumentIsChanged
 from tinygrad_rnn.compiler.replay import Backend, Replay
+from tinygrad_rnn.compiler.style import Style
 from tinygrad_rnn.compiler.tape import Tape
 from tinygrad_rnn.compiler.verifying import NumbersSteerPython, Precedent, verified_recording
 from tinygrad_rnn.engine.graph import Value

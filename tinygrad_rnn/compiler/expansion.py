@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_rnn.compiler.captured import TYPE_TESTS
-from tinygrad_rnn.compiler.recorder import Style
 from tinygrad_rnn.compiler.recording import outcome, record
 from tinygrad_rnn.compiler.simplifying import drop_dead, simplify
+from tinygrad_rnn.compiler.style import Style
 from tinygrad_rnn.compiler.tape import LOOP_OPS, Entry, Shape, Tape, is_built_in
 from tinygrad_rnn.engine.graph import Array, Value
 from tinygrad_rnn.engine.modes import no_grad

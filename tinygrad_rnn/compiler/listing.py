@@ -188,13 +188,15 @@ class _Listing:
 
         returned = repr(_as_built_ins(map_leaves(as_code, self.tape.result_tree)))
         if written:
-            name = self.names.new("result")
-            values = [self.body.text[entry] for entry in self.tape.writes.values()]
             self._start_paragraph("store the new values")
-            self.lines.append(f"{name} = {returned}")
+            if self.tape.results:  # They may be old values, so they are taken first.
+                name = self.names.new("result")
+                self.lines.append(f"{name} = {returned}")
+                returned = name
+            values = [self.body.text[entry] for entry in self.tape.writes.values()]
             self.lines.append(f"{', '.join(written)} = {', '.join(values)}")
-            returned = name
-        self.lines.append(f"return {returned}")
+        if returned != "None" or not self.lines:
+            self.lines.append(f"return {returned}")
 
     def _start_paragraph(self, heading: str) -> None:
         if self.lines:

@@ -6,6 +6,7 @@ loop is an element of an array, such as `f[t]`. A gradient that adds up is writt
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from tinygrad_rnn.compiler.definitions import literal
@@ -30,6 +31,7 @@ class LoopStatements:
         self.variables: dict[str, str] = {}  # By the name that was wished for.
         self.holders: dict[str, Entry] = {}  # What each of those variables holds now.
         self.saved_in: dict[Entry, str] = {}  # Such as `f[t]`.
+        self.new_arrays: dict[str, list[str]] = defaultdict(list)  # Names, by their expression.
         self.visited: set[Entry] = set()
 
     def lines(self) -> list[str]:
@@ -41,7 +43,12 @@ class LoopStatements:
         body.time = body.time or body.names.new("t")
         for state in self.states:
             before += self._first_value(state)
-        before += self._arrays_for_saving()
+        self._make_arrays_for_saving()
+        for array, names in self.new_arrays.items():
+            if len(names) == 1:
+                before.append(f"{names[0]} = {array}")
+            else:
+                before.append(f"{', '.join(names)} = [{array} for _ in range({len(names)})]")
 
         times = f"range({body.lengths[steps]})"
         if self.loop.reverse:
@@ -69,24 +76,20 @@ class LoopStatements:
         for user in self.users[state]:
             if user and user.op is final:
                 self.text[user] = name
-        return [] if name == value else [f"{name} = {value}"]
+        if _starts_from_zeros(state):
+            self.new_arrays[value].append(name)
+        elif name != value:
+            return [f"{name} = {value}"]
+        return []
 
-    def _arrays_for_saving(self) -> list[str]:
-        by_kind: dict[str, list[str]] = {}
+    def _make_arrays_for_saving(self) -> None:
         for entry in self.entries:
             for stack in self.users[entry]:
                 if stack and stack.op is stacked:
                     name = self.text[stack] = self.body.names.new(stack.name or self._plural(entry))
                     self.saved_in[entry] = f"{name}[{self.body.time}]"
                     shape = [self.body.lengths[self.loop.steps], *map(str, entry.shape)]
-                    by_kind.setdefault(_new_array("empty", shape, entry), []).append(name)
-        lines = []
-        for array, names in by_kind.items():
-            if len(names) == 1:
-                lines.append(f"{names[0]} = {array}")
-            else:
-                lines.append(f"{', '.join(names)} = [{array} for _ in range({len(names)})]")
-        return lines
+                    self.new_arrays[_new_array("empty", shape, entry)].append(name)
 
     def _plural(self, entry: Entry) -> str:
         """A name for the array of an entry's values at all steps."""

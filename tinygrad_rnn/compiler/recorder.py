@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
 from tinygrad_rnn.compiler import stand_ins
+from tinygrad_rnn.compiler.loops.bodies import Bodies
 from tinygrad_rnn.compiler.loops.forward import record_scan
 from tinygrad_rnn.compiler.stand_ins import ArrayStandIn
-from tinygrad_rnn.compiler.tape import Entry, Field, Loop, Tape, is_built_in, row, stacked
+from tinygrad_rnn.compiler.style import Style
+from tinygrad_rnn.compiler.tape import Entry, Field, Loop, Tape, is_built_in
 from tinygrad_rnn.compiler.views import Views
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.details.arrays import frozen_copy, memory_of, to_array
@@ -39,31 +40,8 @@ class ArgumentIsChanged(Exception):
         self.index = index
 
 
-class CannotLoop(Exception):
-    """A `scan` must be recorded in another way: with its last step apart, or else unrolled."""
-
-    def __init__(self, reason: str, last_step: bool = False) -> None:
-        super().__init__(reason)
-        self.last_step = last_step
-
-
-class Style(NamedTuple):
-    """How to record. The default puts every step of a `scan` on the tape."""
-
-    loops: bool = False
-    last_steps_apart: int = 0  # This many steps of each `scan` come after its loop.
-    named: bool = False  # Whether entries get their Tensors' names. That keeps every value alive.
-    differentiable: bool = False  # Whether results that need a gradient get a reverse pass too.
-
-    def after(self, failure: CannotLoop) -> Style:
-        """The style to try next."""
-        if failure.last_step and not self.last_steps_apart:
-            return self._replace(last_steps_apart=1)
-        return self._replace(loops=False)
-
-
 class Recorder:
-    """Recorded arrays never change, so each array names one entry for as long as it lives."""
+    """Recorded arrays never change, so an array stands for one entry for as long as it lives."""
 
     def __init__(self, style: Style) -> None:
         self.style = style
@@ -81,22 +59,20 @@ class Recorder:
         self._grads: dict[Tensor, Array | None] = {}  # What each `.grad` is in this run.
         self._grads_written: dict[Tensor, None] = {}  # An ordered set.
         self._grad_stand_ins: dict[Tensor, Tensor] = {}
-        self.has_tried_loops = False
-        self.last_states: set[Tensor] = set()  # The results of loops that are parts of a state.
-        self._loop: Loop | None = None  # The one whose body is being recorded.
-        self._reversed: dict[Loop, Loop] = {}  # For each reverse loop, its forward loop.
-        self._saved: dict[tuple[Loop, Entry], Entry] = {}
+        self.loops = Bodies(self)
 
     # What the engine calls.
 
     @property
     def keeps_loops(self) -> bool:
-        return self.style.loops and not self._loop  # A `scan` in another's body is unrolled.
+        return (
+            self.style.loops and not self.loops.current
+        )  # A `scan` in another's body is unrolled.
 
     def scan(
         self, f: Body, state: Tree, xs: Tree, steps: Sequence[int], times: range
     ) -> tuple[Tree, Tree]:
-        self.has_tried_loops = True
+        self.loops.were_tried = True
         try:
             return record_scan(self, f, state, xs, steps, times)
         except Exception as error:  # The function might catch it, and only then go wrong.
@@ -132,8 +108,8 @@ class Recorder:
         if field == "data":
             return self._stand_in(self._array_of(tensor), tensor, field)
         self._check_is_no_argument(tensor)
-        if tensor in self.last_states:
-            self.cannot_loop("the gradient of its last state is read")
+        if tensor in self.loops.last_states:
+            self.loops.give_up("the gradient of its last state is read")
         if tensor not in self._grads:
             self._grads[tensor] = self._first_grad(tensor)
         grad = self._grads[tensor]
@@ -147,8 +123,8 @@ class Recorder:
 
     def write(self, tensor: Tensor, field: Field, value: Tensor | None) -> None:
         self._check_is_no_argument(tensor)
-        if self._loop:
-            self.cannot_loop("its body writes to a Tensor")
+        if self.loops.current:
+            self.loops.give_up("its body writes to a Tensor")
         if field == "grad":
             self._grads[tensor] = None if value is None else self._array_of(value)
             self._grads_written[tensor] = None
@@ -187,18 +163,18 @@ class Recorder:
         entry.backward = modes.current.get().in_reverse_pass
         entry.position = len(self.tape.entries)
         self.tape.entries.append(entry)
-        self._name(entry, array)
+        self._associate(entry, array)
         return entry
 
-    def _name(self, entry: Entry, array: Array) -> None:
+    def _associate(self, entry: Entry, array: Array) -> None:
         self._entries[id(array)] = entry, weakref.ref(array)
 
-    def _named_by(self, array: Array | None) -> Entry | None:
+    def _entry_behind(self, array: Array | None) -> Entry | None:
         found = self._entries.get(id(array))
         return found[0] if found and found[1]() is array else None
 
     def _array_of(self, tensor: Tensor) -> Array:
-        """An array that names the Tensor's entry. Two Tensors from outside may share their own."""
+        """An array that stands for the Tensor's entry. Two Tensors from outside may share their own."""
         entry = self.entry_of(tensor)
         array: Array = value_of(tensor) if entry.op else entry.example
         return array
@@ -207,7 +183,7 @@ class Recorder:
         memory = memory_of(array) if array.nbytes >= _LARGE_CONSTANT else None
         entry = self._large_constants.get(memory) or self._add(array)
         entry.constant = True
-        self._name(entry, array)
+        self._associate(entry, array)
         if memory:
             self._large_constants[memory] = entry
         return entry
@@ -216,9 +192,9 @@ class Recorder:
         array = value_of(tensor)
         if tensor.serial < self.start and tensor not in self._values_before:
             return self._read_from_outside(tensor, "data", array)
-        entry = self._named_by(array)
-        if entry and entry.loop and entry.loop != self._loop:
-            return self._saved_for_this_step(entry)
+        entry = self._entry_behind(array)
+        if entry and entry.loop and entry.loop != self.loops.current:
+            return self.loops.saved_for_this_step(entry)
         if not entry and tensor.origin == "op":
             self.refuse(
                 RuntimeError(
@@ -228,7 +204,7 @@ class Recorder:
             )
         entry = entry or self._constant(array)
         if not entry.op and not entry.name:
-            entry.name = tensor.name if self._loop else _label(tensor)
+            entry.name = tensor.name if self.loops.current else _label(tensor)
         return entry
 
     def _read_from_outside(self, tensor: Tensor, field: Field, array: Array) -> Entry:
@@ -244,7 +220,7 @@ class Recorder:
             entry = self._add(array.view())
             entry.name = tensor.name if field == "data" else f"{tensor.name or 'p'}_grad"
             self.tape.reads[tensor, field] = entry
-            self._name(entry, array)
+            self._associate(entry, array)
         return self.tape.reads[tensor, field]
 
     def _first_grad(self, tensor: Tensor) -> Array | None:
@@ -260,7 +236,7 @@ class Recorder:
         self, op: Primitive, inputs: tuple[Value, ...], options: dict[str, Any], result: Tensor
     ) -> None:
         sources = [self.entry_of(x) if isinstance(x, Tensor) else x for x in inputs]
-        if self._named_by(value_of(result)):  # The op returned its input.
+        if self._entry_behind(value_of(result)):  # The op returned its input.
             store([result], [value_of(result).view()])
         if op is getitem and any(x.dtype == bool and not x.constant for x in sources[1:]):
             self.refuse(
@@ -281,45 +257,12 @@ class Recorder:
             if may_have_effects or _may_fail(entry):
                 self.tape.effects.append(entry)
             if not op.pure:
-                entry.loop = self._loop  # It runs at every step, whatever its inputs are.
+                entry.loop = self.loops.current  # It runs at every step, whatever its inputs are.
             if not is_built_in(op):
                 _keep_examples(entry, inputs)
-        if not self._loop:
+        if not self.loops.current:
             entry.step = result.step
         self._note_name(result, entry)
-
-    def _note_name(self, result: Tensor, entry: Entry) -> None:
-        if self.style.named:  # A name is given after the op has run, so it is read at the end.
-            self._results.append((result, entry, bool(self._loop or entry.ends_loop)))
-
-    def _redo_in_float32(
-        self, op: Primitive, inputs: tuple[Value, ...], narrow: list[int], result: Tensor
-    ) -> None:
-        redone = op(*[x.astype(np.float32) if i in narrow else x for i, x in enumerate(inputs)])
-        store([result], [value_of(redone)])
-        result.inputs, result.arrays = redone.inputs, redone.arrays
-        self._note_name(result, self.entry_of(redone))
-
-    # Loops.
-
-    @contextmanager
-    def inside(self, loop: Loop) -> Iterator[Loop]:
-        """Record what the block computes as the body of this loop."""
-        if self._loop:
-            self.cannot_loop("its gradient is taken in the body of another")
-        self._loop = loop
-        try:
-            yield loop
-        finally:
-            self._loop = None
-
-    def new_loop(self, steps: int, *, reverse: bool) -> AbstractContextManager[Loop]:
-        return self.inside(Loop(len(self.tape.entries), steps, reverse))
-
-    def new_reverse_loop(self, forward: Loop) -> AbstractContextManager[Loop]:
-        loop = Loop(len(self.tape.entries), forward.steps, not forward.reverse)
-        self._reversed[loop] = forward
-        return self.inside(loop)
 
     def new_result(self, op: Primitive, inputs: list[Entry], loop: Loop, example: Array) -> Tensor:
         """The result of one of the ops that lead into a loop or out of it."""
@@ -331,30 +274,20 @@ class Recorder:
     def tensor_for(self, entry: Entry, example: Array) -> Tensor:
         """Another Tensor for an entry, with no graph behind it."""
         tensor = Tensor.wrap(example.view())
-        self._name(entry, value_of(tensor))
+        self._associate(entry, value_of(tensor))
         return tensor
 
-    def note_last_state(self, part: Tensor) -> None:
-        """In the plain call it is a node of the last step, and may be a view of another array."""
-        self.last_states.add(part)
-        self.views.on_write[part] = lambda new: self.cannot_loop("its last state is written to")
+    def _note_name(self, result: Tensor, entry: Entry) -> None:
+        if self.style.named:  # A name is given after the op has run, so it is read at the end.
+            self._results.append((result, entry, bool(self.loops.current or entry.ends_loop)))
 
-    def _saved_for_this_step(self, entry: Entry) -> Entry:
-        """A reverse loop reads a value of the forward loop from a stack of all its steps."""
-        loop, forward = self._loop, entry.loop
-        if not loop or not forward or self._reversed.get(loop) != forward:
-            self.cannot_loop("a value of its body is used outside it")
-        if (loop, entry) not in self._saved:
-            saved = entry.beside(stacked, [entry], (loop.steps, *entry.shape), loop=forward)
-            self._saved[loop, entry] = saved.beside(row, [saved], entry.shape, loop=loop)
-            for made in (saved, self._saved[loop, entry]):
-                made.position, made.backward = len(self.tape.entries), True
-                self.tape.entries.append(made)
-        return self._saved[loop, entry]
-
-    def cannot_loop(self, reason: str, *, last_step: bool = False) -> NoReturn:
-        self.refusals.append(CannotLoop(reason, last_step))
-        raise self.refusals[-1]
+    def _redo_in_float32(
+        self, op: Primitive, inputs: tuple[Value, ...], narrow: list[int], result: Tensor
+    ) -> None:
+        redone = op(*[x.astype(np.float32) if i in narrow else x for i, x in enumerate(inputs)])
+        store([result], [value_of(redone)])
+        result.inputs, result.arrays = redone.inputs, redone.arrays
+        self._note_name(result, self.entry_of(redone))
 
     # Stand-ins.
 
@@ -414,7 +347,7 @@ class Recorder:
         for tensor in self._grads_written:
             if tensor.serial >= self.start:
                 continue
-            if grad := self._named_by(self._grads[tensor]):
+            if grad := self._entry_behind(self._grads[tensor]):
                 tape.writes[tensor, "grad"] = grad
             else:
                 tape.left_without_grad.append(tensor)

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_rnn.compiler.recorder import ArgumentIsChanged, CannotLoop, Recorder, Style
+from tinygrad_rnn.compiler.recorder import ArgumentIsChanged, Recorder
+from tinygrad_rnn.compiler.style import CannotLoop, Style
 from tinygrad_rnn.compiler.tape import ReversePass, Tape
 from tinygrad_rnn.engine import modes
 from tinygrad_rnn.engine.details.guards import check_leaves_are_unchanged
@@ -56,7 +57,7 @@ def _recording(style: Style) -> Iterator[Recorder]:
     except ArgumentIsChanged:
         raise
     except Exception as error:
-        if not recorder.has_tried_loops:
+        if not recorder.loops.were_tried:
             raise
         # After a loop the values are only examples, so they may be the cause of any error.
         first = [*recorder.refusals, error][0]
@@ -83,7 +84,7 @@ def _record_reverse_pass(recorder: Recorder, returned: Tree) -> ReversePass | No
             check_leaves_are_unchanged(nodes)
             gradients = backpropagate(total, seed_for(total), nodes=nodes)
         except Exception as error:  # The plain call would raise it only in `backward()`.
-            if recorder.has_tried_loops:
+            if recorder.loops.were_tried:
                 raise
             found.error = error.with_traceback(None)
             gradients = {}
@@ -102,7 +103,7 @@ def _record_reverse_pass(recorder: Recorder, returned: Tree) -> ReversePass | No
     # Each output is used once by its own term of the sum.
     uses = Counter(id(x) for node in nodes for x in node.inputs)
     found.used_inside = {
-        i for i, x in outputs.items() if uses[id(x)] > 1 or x in recorder.last_states
+        i for i, x in outputs.items() if uses[id(x)] > 1 or x in recorder.loops.last_states
     }
     for i, x in outputs.items():
         if x.serial < recorder.start or x in recorder.given_as:

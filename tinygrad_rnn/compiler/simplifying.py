@@ -12,8 +12,8 @@ from tinygrad_rnn.compiler.tape import Entry, Tape, carried, distinct_part, need
 from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.ops.elementwise import add, astype, divide, identity
 from tinygrad_rnn.engine.ops.essentials import hadamard
-from tinygrad_rnn.engine.ops.indexing import Pattern, getitem, scatter
-from tinygrad_rnn.engine.ops.shapes import _stack, broadcast_to, reshape, transpose
+from tinygrad_rnn.engine.ops.indexing import getitem
+from tinygrad_rnn.engine.ops.shapes import broadcast_to, reshape, transpose
 from tinygrad_rnn.engine.primitive import Primitive
 
 
@@ -102,21 +102,9 @@ def _added_to_zero(entry: Entry) -> Value:
     return None
 
 
-def _indexed(entry: Entry) -> Value:
-    """`x[:]` is `x`, and `stack(rows)[t]` is a row. A row's gradient is read back likewise."""
-    x, pattern = entry.inputs[0], entry.options["pattern"]
-    if all(part in (slice(None), ...) for part in pattern):
-        return x
-    if not _is_one_row(pattern):
-        return None
-    if x.op is _stack and x.options["axis"] == 0:
-        return x.inputs[pattern[0]]
-    if x.op is scatter and len(x.inputs) == 1 and _is_one_row(x.options["patterns"][0]):
-        filled_row = x.options["patterns"][0][0] % x.shape[0]
-        if pattern[0] % x.shape[0] == filled_row:
-            return x.inputs[0]
-        entry.become_zeros()
-    return None
+def _whole_slice(entry: Entry) -> Value:
+    is_whole = all(part in (slice(None), ...) for part in entry.options["pattern"])
+    return entry.inputs[0] if is_whole else None
 
 
 def _stacked_rows(entry: Entry) -> Value:
@@ -125,10 +113,6 @@ def _stacked_rows(entry: Entry) -> Value:
     if not x.loop:  # It is the same at every step.
         entry.op, entry.options = broadcast_to, {"shape": entry.shape}
     return x.inputs[0] if x.op is row else None
-
-
-def _is_one_row(pattern: Pattern) -> bool:
-    return len(pattern) == 1 and type(pattern[0]) is int
 
 
 _SHORTCUTS: dict[Primitive | None, Callable[[Entry], Value]] = {
@@ -140,6 +124,6 @@ _SHORTCUTS: dict[Primitive | None, Callable[[Entry], Value]] = {
     hadamard: _multiplied_by_one,
     divide: _divided_by_one,
     add: _added_to_zero,
-    getitem: _indexed,
+    getitem: _whole_slice,
     stacked: _stacked_rows,
 }

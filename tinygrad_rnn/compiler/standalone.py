@@ -16,7 +16,7 @@ from tinygrad_rnn.compiler.call import Call
 from tinygrad_rnn.compiler.captured import CapturedState
 from tinygrad_rnn.compiler.external import collector_paused
 from tinygrad_rnn.compiler.randomness import Draws
-from tinygrad_rnn.compiler.recorder import Style
+from tinygrad_rnn.compiler.style import Style
 from tinygrad_rnn.compiler.tape import Entry, Tape
 from tinygrad_rnn.compiler.verifying import same_outcome, verified_recording
 from tinygrad_rnn.engine.details.updates import store, stored_grad

@@ -11,8 +11,9 @@ from tinygrad_rnn.compiler.call import ARRAYS, Call
 from tinygrad_rnn.compiler.captured import TYPE_TESTS, CapturedState, Place
 from tinygrad_rnn.compiler.external import ExternalReads
 from tinygrad_rnn.compiler.randomness import Draws
-from tinygrad_rnn.compiler.recorder import ArgumentIsChanged, CannotLoop, Style
+from tinygrad_rnn.compiler.recorder import ArgumentIsChanged
 from tinygrad_rnn.compiler.simplifying import fingerprint
+from tinygrad_rnn.compiler.style import CannotLoop, Style
 from tinygrad_rnn.compiler.tape import Tape
 from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.trees import map_leaves

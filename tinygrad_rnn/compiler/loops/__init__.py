@@ -1,5 +1,6 @@
 """A `scan` as a loop on the tape, whose body is there once however long the sequence is.
 
+    bodies       which body is being recorded, and what it may read
     steps        record one step, on placeholders that stand for any step's state and input
     forward      find the steps that are all alike, and make them one loop
     backward     that loop's gradient: a second loop, which runs the other way

@@ -47,7 +47,7 @@ class ReverseLoop:
     def _inside(self, x: Value) -> Value:
         if not isinstance(x, Tensor) or not x.requires_grad:
             return x
-        with self.recorder.inside(self.body.loop):
+        with self.recorder.loops.inside(self.body.loop):
             entry = self.recorder.entry_of(x)
         if entry.loop:
             return x
@@ -89,7 +89,7 @@ class ReverseLoop:
     def _loop_rule(self, g: Value, y: Value, *sources: Value) -> list[Tensor | None]:
         upstreams, self.upstreams = self.upstreams, {}
         carrying, reaching_first = self._parts_with_gradients(set(upstreams))
-        with self.recorder.new_reverse_loop(self.body.loop) as loop, modes.no_grad():
+        with self.recorder.loops.new_reverse(self.body.loop) as loop, modes.no_grad():
             seeds = {
                 i: self._seed(loop, i, upstreams.get(i)) for i in sorted({*carrying, *upstreams})
             }
@@ -123,7 +123,7 @@ class ReverseLoop:
         return gradients
 
     def _second_order_rule(self, *given: Value) -> Value:
-        self.recorder.cannot_loop("its gradient is differentiated again")
+        self.recorder.loops.give_up("its gradient is differentiated again")
 
     def _parts_with_gradients(self, seeded: set[int]) -> tuple[set[int], set[int]]:
         """The parts of the state that have a gradient at any step, and those that do at the start.
@@ -143,12 +143,12 @@ class ReverseLoop:
                 break
             carrying |= parts
         else:
-            self.recorder.cannot_loop("the parts of its state take turns at having a gradient")
+            self.recorder.loops.give_up("the parts of its state take turns at having a gradient")
 
         everything = set().union(*by_step)
         for nodes in by_step:
             if any(node.op not in _WITHOUT_SLOPES for node in everything - nodes):
-                self.recorder.cannot_loop("its last step has fewer gradients", last_step=True)
+                self.recorder.loops.give_up("its last step has fewer gradients", last_step=True)
         return carrying, parts
 
     # The reverse loop's own inputs and results.

@@ -87,14 +87,14 @@ def _steady_step(
     # A loop runs no Python, so the body must do nothing that is not on the tape.
     effects = [effect for step in tried for effect in step.effects]
     if any(x.op and not x.op.pure and not is_built_in(x.op) for x in effects):
-        recorder.cannot_loop("its body has an op that is not pure")
+        recorder.loops.give_up("its body has an op that is not pure")
     if before.all_iterators or CapturedState(f, fixed_parts, {}).found != before.found:
-        recorder.cannot_loop("its body changes a Python value")
+        recorder.loops.give_up("its body changes a Python value")
     if not draws.are_those_of(effects):
-        recorder.cannot_loop("its body draws random numbers in Python")
+        recorder.loops.give_up("its body draws random numbers in Python")
     given = tried[0].old_parts + tried[0].inputs
     if before.names & TYPE_TESTS and any(x.stands_for_array for x in given):
-        recorder.cannot_loop("its body may tell an array from its stand-in")
+        recorder.loops.give_up("its body may tell an array from its stand-in")
     return steady
 
 
@@ -105,7 +105,7 @@ def _as_loop(
     np.seterr(all="ignore")  # Until the recording ends: warnings about examples would mislead.
     first_parts = [on_tape(part) for part in leaves(state) if varies(part)]
     sequences = [on_tape(part) for part in leaves(xs) if part is not None]
-    with recorder.inside(body.loop):
+    with recorder.loops.inside(body.loop):
         olds, news, inputs, outputs = (
             list(map(recorder.entry_of, parts))
             for parts in (body.old_parts, body.new_parts, body.inputs, body.outputs)
@@ -125,7 +125,7 @@ def _as_loop(
         last = like(new_part, recorder.new_result(final, [old], body.loop, value_of(new_part)))
         last.step = last_step
         last_parts.append(last)
-        recorder.note_last_state(last)
+        recorder.loops.note_last_state(last)
     ys = [_all_steps(recorder, body, *pair) for pair in zip(outputs, body.outputs, strict=True)]
     gradient.put_on_graph(node, last_parts + ys)
 

@@ -55,7 +55,7 @@ class Step:
         self.recorder = recorder
         tape = recorder.tape
         first_entry, first_effect = len(tape.entries), len(tape.effects)
-        with recorder.new_loop(len(times), reverse=times.step < 0) as self.loop:
+        with recorder.loops.new(len(times), reverse=times.step < 0) as self.loop:
             self.state = map_leaves(lambda part: self._placeholder(carried, part), state)
             self.x = map_leaves(lambda part: self._placeholder(row, part), x)
             with modes.step(number):
@@ -85,7 +85,7 @@ class Step:
         given = map_leaves(lambda part: part, self.state)
         returned = checked_pair(f(given, self.x))
         if views.oldest_written < start or _ids(given) != _ids(self.state):
-            self.recorder.cannot_loop("its body changes something in place")
+            self.recorder.loops.give_up("its body changes something in place")
         return returned
 
     def repeats(self, earlier: Step) -> bool:
