@@ -1,6 +1,6 @@
 """What the first call of a jitted training step costs, and a further length, and their memory.
 
-python benchmarks/first_call.py [jax] [cold] [growth] [lengths] [memory] [numpy]
+python benchmarks/first_call.py [jax] [cold] [growth] [lengths] [by-hand] [memory] [numpy]
 """
 
 import os
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from dataclasses import replace
 from functools import partial
 
@@ -65,6 +66,32 @@ def further_lengths():
         print(f"a further length of the {cell}: {1000 * statistics.median(times):.1f} ms")
 
 
+def by_hand():
+    """A Python loop over 8 to 90 steps, for which every new length is a long recording."""
+    import numpy as np
+
+    import tinygrad_rnn as tg
+
+    on_one_batch(LESSON, ours)()
+    cell = tg.nn.LSTMCell(5, 16, rng=0)
+    optimizer = tg.optim.SGD(cell.parameters(), 0.01)
+
+    def update(xs):
+        optimizer.zero_grad()
+        state = None
+        for x in xs:
+            state = cell(x, state)
+        state[0].sum().backward()
+        optimizer.step()
+
+    warnings.simplefilter("ignore")
+    rng = np.random.default_rng(0)
+    batches = [rng.normal(size=(steps, 4, 5)) for steps in rng.integers(8, 91, 600)]
+    for name, step in {"plain": update, "under jit": tg.jit(update)}.items():
+        seconds = sum(first_call(partial(step, xs)) for xs in batches)
+        print(f"600 updates with a loop written by hand, {name}: {seconds:.1f} s")
+
+
 def peak_memory(words, backend):
     """How far training at twelve lengths raises the process's peak, in MB, with Numba loaded."""
     on_one_batch(LESSON, ours)()
@@ -108,6 +135,7 @@ if __name__ == "__main__":
             "cold": cold,
             "growth": growth,
             "lengths": further_lengths,
+            "by-hand": by_hand,
             "memory": memory,
             "numpy": without_numba,
         }

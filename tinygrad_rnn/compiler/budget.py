@@ -24,7 +24,7 @@ _ENTRY = 25  # The time to record, verify and compile one entry.
 _ELEMENTS_IN_ONE_UNIT = 4000  # The arithmetic on this many takes one unit.
 _BYTES_PER_ENTRY = 200
 _FREE_RECORDINGS = 3  # These are made whatever they cost, as for training and for evaluating.
-_FIRST_BALANCE = 60_000  # About a third of a second.
+_FIRST_BALANCE = 60_000  # About a quarter of a second.
 _SHARE_FOR_RECORDING = 0.25  # Of the time of plain calls, this much may be spent on top.
 
 

@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_rnn.code_names import names_in
 from tinygrad_rnn.engine.primitive import Primitive
 from tinygrad_rnn.engine.tensor import Tensor
 
@@ -204,7 +205,7 @@ class CapturedState:
             self._attributes(f.__name__, vars(f))
             # A notebook that reloads a module puts new code into the old functions.
             yield from self._watch(f"the code of {f.__name__}", f.__code__, "{}.__code__", f)
-            for name in sorted(names := set(_names_in(f.__code__))):
+            for name in sorted(names := set(names_in(f.__code__))):
                 if name in f.__globals__:
                     yield from self._watch_entry(name, f.__globals__, name)
                 elif name in sys.modules:  # It may be imported inside the function.
@@ -302,10 +303,3 @@ def _lookup_in(mapping: Any) -> str:
 def _bytes_of(x: Any) -> bytes:
     """The contents of an array, or of something like one, such as a table."""
     return x.tobytes() if isinstance(x, np.ndarray) else pickle.dumps(x)
-
-
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)

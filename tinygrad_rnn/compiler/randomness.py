@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import pickle
-import random
 from collections.abc import Iterable
 
 import numpy as np
 
 from tinygrad_rnn.compiler.captured import CapturedState
 from tinygrad_rnn.compiler.tape import Entry, is_built_in
-from tinygrad_rnn.engine.details.draws import restore, state_of
+from tinygrad_rnn.engine.details.draws import global_sources, restore, state_of
 from tinygrad_rnn.engine.ops.logic import random_like
 
 
@@ -18,7 +17,7 @@ class Draws:
     """A `with` block whose draws from the sources that a function reaches are noted, and undone."""
 
     def __init__(self, captured: CapturedState) -> None:
-        self._sources = [np.random, random, *captured.generators]
+        self._sources = [*global_sources(), *captured.generators]
         self._start = [state_of(source) for source in self._sources]
         self._start_bytes = list(map(pickle.dumps, self._start))
         self._end_bytes = self._start_bytes

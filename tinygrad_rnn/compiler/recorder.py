@@ -174,7 +174,7 @@ class Recorder:
         return found[0] if found and found[1]() is array else None
 
     def _array_of(self, tensor: Tensor) -> Array:
-        """An array that stands for the Tensor's entry. Two Tensors from outside may share their own."""
+        """An array that stands for the Tensor's entry. Outside Tensors may share theirs."""
         entry = self.entry_of(tensor)
         array: Array = value_of(tensor) if entry.op else entry.example
         return array

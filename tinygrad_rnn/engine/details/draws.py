@@ -1,11 +1,18 @@
 """Undoing random draws, for those who run a user's function more often than the user did."""
 
+import random
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
+import numpy as np
+
 # A NumPy Generator or RandomState, a random.Random, or one of the modules np.random and random.
 RandomSource: TypeAlias = Any
+
+
+def global_sources() -> list[RandomSource]:
+    return [np.random, random]
 
 
 def state_of(source: RandomSource) -> Any:

@@ -2,7 +2,6 @@
 
 interface       what the checker asks of a framework
 choosing        which framework a function is written in
-generators      the same random numbers at every call
 claims          a call as claims that `compare` can test
 checker         the check, with `failures` for its messages
 drawing         drawn cases for `check_gradients`, with `module_inputs`. It needs Hypothesis.

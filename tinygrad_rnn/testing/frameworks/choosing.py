@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
-from types import CodeType
 from typing import Any
 
+from tinygrad_rnn.code_names import names_in
 from tinygrad_rnn.engine.trees import Tree, leaves
 from tinygrad_rnn.testing.frameworks.interface import Adapter
 
@@ -94,15 +94,10 @@ def _modules_behind(x: object) -> list[str]:
 def _used_by(function: Any, visited: set[object]) -> list[object]:
     """The objects that a function names, also through other functions of its file."""
     visited.add(function)
-    names = _names_in(function.__code__)
+    names = set(names_in(function.__code__))
     used = [value for name, value in function.__globals__.items() if name in names]
     used += inspect.getclosurevars(function).nonlocals.values()
     for x in list(used):
         if inspect.isfunction(x) and x.__globals__ is function.__globals__ and x not in visited:
             used += _used_by(x, visited)
     return used
-
-
-def _names_in(code: CodeType) -> set[str]:
-    inner = [_names_in(part) for part in code.co_consts if isinstance(part, CodeType)]
-    return set(code.co_names).union(*inner)

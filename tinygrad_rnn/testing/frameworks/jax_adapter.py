@@ -11,12 +11,12 @@ import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 
+from tinygrad_rnn.engine.details.draws import global_sources, rewinding
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.trees import Path, Tree, map_leaves, number_lists_as_arrays
 from tinygrad_rnn.testing.arguments import Label, labels_at, name_of
 from tinygrad_rnn.testing.diagnosis import brief_name
 from tinygrad_rnn.testing.flat import is_float
-from tinygrad_rnn.testing.frameworks.generators import rewinding_global_generators
 from tinygrad_rnn.testing.frameworks.interface import Adapter, Call, Gradients, Requirement
 
 Arrays: TypeAlias = "list[jax.Array]"
@@ -79,7 +79,7 @@ class JaxAdapter(Adapter):
             for index, x in zip(variables, moved, strict=True):
                 new[index] = jax.lax.complex(x[..., 0], x[..., 1]) if is_complex[index] else x
             f, arguments = jax.tree.unflatten(structure, [new[index] for index in sorted(new)])
-            with rewinding_global_generators():
+            with rewinding(global_sources()):
                 outputs = f(*arguments)
             return [_as_real(y) for y in jax.tree.leaves(outputs) if _has_slopes(y)]
 

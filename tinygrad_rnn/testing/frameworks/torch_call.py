@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
+from tinygrad_rnn.engine.details.draws import global_sources, rewinding
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.trees import Tree, leaves, with_leaves
 from tinygrad_rnn.testing.arguments import Label, input_labels
 from tinygrad_rnn.testing.diagnosis import brief_name
 from tinygrad_rnn.testing.flat import is_float
-from tinygrad_rnn.testing.frameworks.generators import rewinding_global_generators
 from tinygrad_rnn.testing.frameworks.interface import Call, Gradients, Requirement
 from tinygrad_rnn.testing.frameworks.torch_state import (
     CapturedState,
@@ -114,7 +114,7 @@ class TorchCall(Call):
         return sorted({name.removesuffix("Backward") for name in names})
 
     def _call(self, arguments: tuple[Tree, ...]) -> Tree:
-        with rewinding_global_generators():
+        with rewinding(global_sources()):
             return self.f(*arguments)
 
     def _input_variables(self, values: list[Array]) -> Tensors:
