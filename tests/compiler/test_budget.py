@@ -60,6 +60,6 @@ def test_it_calls_plainly_while_recordings_have_not_paid_for_themselves(jit, mon
     for name, value in cell.state_dict().items():
         assert np.array_equal(value, before[name])
 
-    for _ in range(200):  # A length that keeps coming gets its tape in the end.
+    for _ in range(300):  # A length that keeps coming gets its tape in the end.
         fast(np.ones((4, 2)), np.array(1))
     assert len(fast.recordings) == 4

@@ -20,7 +20,7 @@ from tinygrad_rnn.engine.graph import value_of
 from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.engine.trees import Tree, map_leaves
 
-_ENTRY = 25  # The time to record, verify and compile one entry.
+_ENTRY = 20  # The time to record and compile one entry. Verifying it takes as long again.
 _ELEMENTS_IN_ONE_UNIT = 4000  # The arithmetic on this many takes one unit.
 _BYTES_PER_ENTRY = 200
 _FREE_RECORDINGS = 3  # These are made whatever they cost, as for training and for evaluating.
@@ -35,7 +35,7 @@ class Cost(NamedTuple):
     bytes: int  # Of the compiled tape. The memory that it computes in is shared.
 
 
-def cost_of(tape: Tape) -> Cost:
+def cost_of(tape: Tape, *, verified: bool) -> Cost:
     ops = elements = constants = 0
     for entry in tape.entries:
         if entry.constant:
@@ -45,8 +45,9 @@ def cost_of(tape: Tape) -> Cost:
             ops += steps
             elements += steps * entry.size
     arithmetic = elements / _ELEMENTS_IN_ONE_UNIT
+    once = _ENTRY * len(tape.entries) + arithmetic
     return Cost(
-        recording=_ENTRY * len(tape.entries) + arithmetic,
+        recording=2 * once if verified else once,
         plain_call=ops + arithmetic,
         saved_by_replay=ops + arithmetic / 2,
         bytes=_BYTES_PER_ENTRY * len(tape.entries) + constants,

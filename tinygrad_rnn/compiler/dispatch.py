@@ -116,7 +116,7 @@ class Dispatcher:
             raise _TooCostly
         self.backend.make_room()
         if precedent and (tape := precedent.tape_for(self.f, call)):
-            return self._compiled(tape, precedent.captured, [])
+            return self._compiled(tape, precedent.captured, [], verified=False)
 
         before = self._capture(call)
         style = Style(loops=True, differentiable=True)
@@ -130,10 +130,14 @@ class Dispatcher:
         return self._compiled(verified.tape, before, assignments)
 
     def _compiled(
-        self, tape: Tape, captured: CapturedState, assignments: list[Assignment]
+        self,
+        tape: Tape,
+        captured: CapturedState,
+        assignments: list[Assignment],
+        verified: bool = True,
     ) -> Recording:
         tape.forget_values()
-        cost = cost_of(tape)
+        cost = cost_of(tape, verified=verified)
         self.budget.count_recording(cost)
         kind = DifferentiableReplay if tape.reverse_pass else Replay
         return Recording(captured, assignments, kind(tape, self.backend), cost)
