@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tinygrad_rnn import linalg
+from tinygrad_rnn.engine.details import other_spellings as _other_spellings
 from tinygrad_rnn.engine.loops import scan
 from tinygrad_rnn.engine.modes import no_grad, step
 from tinygrad_rnn.engine.ops.contraction import einsum
@@ -72,7 +73,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Load the other rooms on first use, so that importing costs little more than NumPy."""
     if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        _other_spellings.refuse_function(name)
     if name in ("nn", "optim", "testing"):
         return import_module(f"{__name__}.{name}")
     room = "compiler" if name in ("jit", "source") else "viz"

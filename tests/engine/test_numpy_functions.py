@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_rnn as tg
-from tinygrad_rnn.engine.details.other_spellings import METHODS
+from tinygrad_rnn.engine.details.other_spellings import FUNCTIONS, METHODS
 from tinygrad_rnn.testing import gradcheck
 
 dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -192,6 +192,16 @@ def test_pytorchs_methods_say_what_to_write():
     assert [name for name in METHODS if hasattr(t, name) or name in dir(t)] == []
     advised = {part.split("(")[0] for text in METHODS.values() for part in text.split("tg.")[1:]}
     assert {name.split(".")[0] for name in advised} <= set(tg.__all__)
+
+
+def test_pytorchs_usual_functions_say_what_to_write():
+    with pytest.raises(AttributeError, match=r"'cat'\. Write tg\.concat\(parts, axis=axis\)\.$"):
+        tg.cat([X, X])
+    with pytest.raises(AttributeError, match=r"Write np\.zeros"):
+        tg.zeros(3)
+    with pytest.raises(AttributeError, match=r"has no attribute 'unheard_of'$"):
+        tg.unheard_of()
+    assert [name for name in FUNCTIONS if hasattr(tg, name)] == []
 
 
 def test_an_lstm_in_plain_numpy_needs_no_change():

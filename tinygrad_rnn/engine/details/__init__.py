@@ -17,7 +17,7 @@ For behaving like an array
     array_methods    `.shape`, `.sum()`, indexing and most operators
     conversions      leaving the graph: `.item()`, `float()`, printing and pickling
     numpy_protocols  NumPy's functions on Tensors
-    other_spellings  what to write for PyTorch's methods and settings
+    other_spellings  what to write for PyTorch's methods, functions and settings
 For pictures and timelines
     steps            counting time steps on from a state, also after `detach`
 For changing a value safely

@@ -1,13 +1,13 @@
-"""What to write in the place of a method or a setting that PyTorch has and a Tensor lacks."""
+"""What to write in the place of a method, function or setting that PyTorch has and we lack."""
 
 from collections.abc import Collection
 from typing import NoReturn
 
-_FUNCTIONS = (
+_ELEMENTWISE = (
     "abs cos exp expm1 log log1p relu sigmoid sign sin sqrt tanh"  # These take only the tensor.
 )
 METHODS = {
-    **{name: f"tg.{name}(t)" for name in _FUNCTIONS.split()},
+    **{name: f"tg.{name}(t)" for name in _ELEMENTWISE.split()},
     **{name: f"tg.{name}(t, axis=axis)" for name in ("softmax", "log_softmax", "logsumexp")},
     **{name: f"tg.{name}(t, other)" for name in ("maximum", "minimum", "logaddexp", "outer")},
     # Leaving the graph.
@@ -95,6 +95,16 @@ METHODS = {
     "uniform_": "t.data = rng.uniform(low, high, t.shape)",
     "normal_": "t.data = rng.normal(mean, std, t.shape)",
 }
+FUNCTIONS = {
+    **{name: f"np.{name}: ops take arrays" for name in ("zeros", "ones", "eye", "arange")},
+    **{name: f"np.{name}(t)" for name in ("zeros_like", "ones_like")},
+    **dict.fromkeys(["tensor", "from_numpy"], "tg.Tensor(data)"),
+    **dict.fromkeys(["cat", "concatenate"], "tg.concat(parts, axis=axis)"),
+    "randn": "rng.normal(size=shape), with rng = np.random.default_rng(seed)",
+    "manual_seed": "rng=seed in each layer's arguments",
+    "gradcheck": "tg.testing.gradcheck",
+    **{name: METHODS[name] for name in ("chunk", "clamp", "gather", "norm", "unsqueeze")},
+}
 SETTINGS = {
     "dim": "axis",
     "dims": "axis",
@@ -117,6 +127,13 @@ class Missing:
         if tensor is None:
             return self  # Tools such as `help` read every attribute of the class.
         raise AttributeError(f"a Tensor has no .{self.name}. Write {METHODS[self.name]}.")
+
+
+def refuse_function(name: str) -> NoReturn:
+    message = f"module 'tinygrad_rnn' has no attribute {name!r}"
+    if name in FUNCTIONS:
+        message += f". Write {FUNCTIONS[name]}."
+    raise AttributeError(message)
 
 
 def refuse_setting(op: str, name: str, known: Collection[str]) -> NoReturn:
