@@ -226,6 +226,25 @@ def test_an_infinite_slope_at_the_unused_last_state_makes_no_nan(jit):
     assert fast.dispatcher.precedents  # It is still a loop.
 
 
+def test_a_weight_that_is_passed_along_in_the_state_is_not_saved_at_every_step():
+    def loss(W, xs):
+        def step(state, x):
+            W, h = state
+            return (W, tg.tanh(W @ h + x)), None
+
+        return tg.scan(step, (W, np.ones(3)), xs)[0][1].sum()
+
+    assert "(T, 3, 3)" not in tg.source(tg.grad(loss), np.eye(3), XS)
+    assert_same(tg.jit(tg.grad(loss))(np.eye(3), XS), tg.grad(loss)(np.eye(3), XS))
+
+
+def test_a_sum_does_not_overwrite_the_state_that_it_reads(jit):
+    def f(h, W):
+        return tg.scan(lambda h, _: ((h[:, None] * W).sum(axis=0), None), h, np.arange(4))[0]
+
+    assert_same(jit(f)(XS[0], XS[1:4]), f(XS[0], XS[1:4]))
+
+
 def test_python_may_branch_on_the_length(jit):
     def f(xs):
         total, _ = tg.scan(lambda h, x: (h + x / len(xs), None), np.zeros(3), xs)

@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from tinygrad_rnn.compiler.ordering import after_their_inputs
-from tinygrad_rnn.compiler.tape import Entry, Tape, carried, distinct_part, needed_for, row, stacked
+from tinygrad_rnn.compiler.tape import (
+    Entry,
+    Tape,
+    carried,
+    distinct_part,
+    final,
+    needed_for,
+    row,
+    stacked,
+)
 from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.ops.elementwise import add, astype, divide, identity
 from tinygrad_rnn.engine.ops.essentials import hadamard
@@ -28,9 +37,11 @@ def simplify(tape: Tape) -> None:
         if not replaced.keys().isdisjoint(entry.inputs):
             entry.inputs = tuple([replaced.get(x, x) for x in entry.inputs])
         entry.find_loop()
-        if entry in effects or entry.op is carried or not (entry.op or entry.constant):
+        if entry in effects or not (entry.op or entry.constant):
             continue
-        same = _shortcut(entry) or computed.setdefault(fingerprint(entry), entry)
+        same = _shortcut(entry) or entry
+        if same is entry and entry.op is not carried:  # States that start alike may not stay so.
+            same = computed.setdefault(fingerprint(entry), entry)
         if same is not entry:
             replaced[entry] = same
             same.name = same.name or entry.name
@@ -107,6 +118,20 @@ def _whole_slice(entry: Entry) -> Value:
     return entry.inputs[0] if is_whole else None
 
 
+def _passed_along(entry: Entry) -> Value:
+    """A part of a state that no step changes, such as a weight, is its first value throughout."""
+    return entry.inputs[0] if entry.next is entry else None
+
+
+def _last_of_unchanged(entry: Entry) -> Value:
+    return None if entry.inputs[0].loop else entry.inputs[0]
+
+
+def _row_of_repeats(entry: Entry) -> Value:
+    (sequence,) = entry.inputs
+    return sequence.inputs[0] if sequence.op is broadcast_to else None
+
+
 def _stacked_rows(entry: Entry) -> Value:
     """The rows of a sequence, stacked, are the sequence."""
     (x,) = entry.inputs
@@ -125,5 +150,8 @@ _SHORTCUTS: dict[Primitive | None, Callable[[Entry], Value]] = {
     divide: _divided_by_one,
     add: _added_to_zero,
     getitem: _whole_slice,
+    carried: _passed_along,
+    final: _last_of_unchanged,
+    row: _row_of_repeats,
     stacked: _stacked_rows,
 }

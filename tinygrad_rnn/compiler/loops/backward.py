@@ -93,34 +93,30 @@ class ReverseLoop:
             seeds = {
                 i: self._seed(loop, i, upstreams.get(i)) for i in sorted({*carrying, *upstreams})
             }
-            ends = _graph_node(lambda *_: list(seeds.values()), [self.results[i] for i in seeds])
-            nodes = history(ends, needing_grad=True)
-            nodes.sort(key=lambda node: node.op is not None)  # The new leaves must come first.
-            found = backpropagate(ends, Tensor(0.0), nodes=nodes)
+            found = self._through_one_step(seeds)
 
             gradients: list[Tensor | None] = []
             for i, old in enumerate(self.body.old_parts):
                 gradient = None
                 if i in seeds:
-                    gradient = self._carry(
-                        loop, seeds[i], found[old] if old in found else _zeros(old)
-                    )
+                    gradient = self._carry(loop, seeds[i], found.get(old, _zeros(old)))
                 gradients.append(gradient if i in reaching_first else None)
             for x in self.body.inputs:
                 gradients.append(self._stack(loop, found[x]) if x in found else None)
-            # In the order of the reverse pass, the gates' gradients are joined just one way.
-            leaves = self.weights.values()
-            reached = sorted(
-                (x for x in leaves if x in found), key=lambda x: on_tape(found[x]).serial
-            )
-            sums = {weight: self._sum(loop, found[weight], weight) for weight in reached}
-            gradients += map(sums.get, leaves)
+            gradients += self._sums(loop, found)
 
         if modes.current.get().building_graph:
             for gradient in gradients:
                 if gradient is not None:
                     _link(gradient, self._second_order_rule, [*self.sources, *upstreams.values()])
         return gradients
+
+    def _through_one_step(self, seeds: dict[int, Tensor]) -> dict[Tensor, Value]:
+        """The ordinary reverse pass, from one more node that hands each result its gradient."""
+        end = _graph_node(lambda *_: list(seeds.values()), [self.results[i] for i in seeds])
+        nodes = history(end, needing_grad=True)
+        nodes.sort(key=lambda node: node.op is not None)  # The new leaves must come first.
+        return backpropagate(end, Tensor(0.0), nodes=nodes)
 
     def _second_order_rule(self, *given: Value) -> Value:
         self.recorder.loops.give_up("its gradient is differentiated again")
@@ -155,15 +151,14 @@ class ReverseLoop:
 
     def _seed(self, loop: Loop, index: int, upstream: Tensor | None) -> Tensor:
         """The gradient of one of the body's results, at any step."""
-        result = self.results[index]
-        op = carried if index < len(self.body.old_parts) else row
-        source = self.recorder.entry_of(_zeros(result) if upstream is None else upstream)
-        example = source.example if upstream is None else value_of(upstream)
-        seed = self.recorder.new_result(
-            op, [source], loop, example if op is carried else example[0, ...]
-        )
-        if op is carried:
-            seed.name = _gradient_name(self.body.old_parts[index])
+        if upstream is None:
+            upstream = _zeros(self.results[index])
+        inputs, example = [self.recorder.entry_of(upstream)], value_of(upstream)
+        if index >= len(self.body.old_parts):
+            first = -1 if loop.reverse else 0
+            return self.recorder.new_result(row, inputs, loop, example[first, ...])
+        seed = self.recorder.new_result(carried, inputs, loop, example)
+        seed.name = _gradient_name(self.body.old_parts[index])
         return seed
 
     def _carry(self, loop: Loop, old: Tensor, new: Value) -> Tensor:
@@ -174,6 +169,13 @@ class ReverseLoop:
     def _stack(self, loop: Loop, gradient: Value) -> Tensor:
         example = np.broadcast_to(value_of(gradient), (loop.steps, *gradient.shape))
         return self.recorder.new_result(stacked, [self._entry(gradient)], loop, example)
+
+    def _sums(self, loop: Loop, found: dict[Tensor, Value]) -> list[Tensor | None]:
+        """They are made in the order of the reverse pass, so the gates are joined just one way."""
+        reached = [weight for weight in self.weights.values() if weight in found]
+        reached.sort(key=lambda weight: on_tape(found[weight]).serial)
+        sums = {weight: self._sum(loop, found[weight], weight) for weight in reached}
+        return [sums.get(weight) for weight in self.weights.values()]
 
     def _sum(self, loop: Loop, share: Value, weight: Tensor) -> Tensor:
         """A weight is used at every step, so its gradient is the sum of the steps' shares."""

@@ -203,13 +203,11 @@ class Planner:
         x, axis = entry.inputs[0], entry.options["axis"]
         if x.dtype != entry.dtype or x.dtype.kind != "f":
             return False
-        if (
-            entry.op is reductions.sum
-            and axis in (0, (0,))
-            and len(x.shape) == 2
-            and self._sum_rows(x, out)
-        ):
+        sums_rows = entry.op is reductions.sum and axis in (0, (0,)) and len(x.shape) == 2
+        if sums_rows and self._sum_rows(x, out):
             return True
+        if any(owner(out) is owner(places.last) for places in self.layout.states.values()):
+            self._close()  # The open chain may still read the old state that lies there.
         if x.shape and not entry.options["keepdims"]:
             out = np.expand_dims(out, tuple(range(len(x.shape))) if axis is None else axis)
         start = Assignment(identity, [code.REDUCTIONS[entry.op][2]], out)
