@@ -63,3 +63,24 @@ def test_it_calls_plainly_while_recordings_have_not_paid_for_themselves(jit, mon
     for _ in range(300):  # A length that keeps coming gets its tape in the end.
         fast(np.ones((4, 2)), np.array(1))
     assert len(fast.recordings) == 4
+
+
+@pytest.mark.filterwarnings("ignore:tg.jit has had no tape")
+def test_a_plain_call_is_like_its_own_replay_and_not_like_the_last_one(jit, monkeypatch):
+    w = tg.Parameter(1.0)
+
+    def f(xs, index, train):
+        loss = (w * xs).sum()
+        if train:
+            loss.backward()
+            w.data -= w.grad
+        return loss, xs[index], 1.5
+
+    fast, first = jit(f), np.array(0)
+    fast(np.ones(1), first, False)
+    monkeypatch.setattr(budget.Budget, "is_spent", lambda self: True)
+    assert list(map(type, fast(np.ones(2), first, False)))[::2] == [tg.Tensor, float]
+    assert list(map(type, fast(np.ones(2), first, True)))[::2] == [np.ndarray, float]
+    with pytest.raises(IndexError):
+        fast(np.ones(3), np.array(9), True)
+    assert (w.item(), w.grad, len(fast.recordings)) == (-1, 2, 1)

@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -145,6 +146,13 @@ def changes_its_state_in_place(xs):
     return first
 
 
+def changes_what_its_state_is_a_view_of(xs):
+    doubled = xs * 2
+    h, _ = tg.scan(lambda h, x: (x, None), np.zeros(3), doubled)
+    doubled[...] = 0
+    return h
+
+
 def grows_its_state(xs):
     return tg.scan(lambda h, x: (tg.concat([h, x]), h.sum()), np.zeros(1), xs)
 
@@ -178,6 +186,7 @@ def reads_the_gradient_of_the_last_state(xs):
         *(branches_on_a_constant_input, asks_for_a_type, writes_to_an_array, writes_to_a_tensor),
         *(changes_its_state_in_place, grows_its_state, starts_from_a_number, has_a_scan_inside),
         *(takes_a_gradient_inside, reads_the_gradient_of_the_last_state),
+        changes_what_its_state_is_a_view_of,
     ],
 )
 def test_a_body_that_is_no_plain_loop_still_gives_the_plain_result(jit, f):
@@ -240,9 +249,78 @@ def test_a_weight_that_is_passed_along_in_the_state_is_not_saved_at_every_step()
 
 def test_a_sum_does_not_overwrite_the_state_that_it_reads(jit):
     def f(h, W):
-        return tg.scan(lambda h, _: ((h[:, None] * W).sum(axis=0), None), h, np.arange(4))[0]
+        return tg.scan(lambda h, _: ((h * W).sum(axis=1), None), h, np.arange(4))[0]
 
     assert_same(jit(f)(XS[0], XS[1:4]), f(XS[0], XS[1:4]))
+
+
+def test_a_rule_that_clips_gets_each_steps_gradient_of_a_weight(jit):
+    clipped = tg.primitive(lambda g, y, x: tg.clip(g, -1, 1))(lambda x: x * 1)
+
+    def loss(w, xs):
+        return tg.scan(lambda h, x: (h + clipped(w) * 2 * x, None), np.zeros(()), xs)[0]
+
+    assert jit(tg.grad(loss))(np.array(1.0), np.ones(5)) == 5
+
+
+def test_a_run_that_is_abandoned_does_not_hide_a_first_call_that_differs(jit):
+    w, model = tg.Parameter(1.0), SimpleNamespace(ready=False)
+
+    def f(xs):
+        if not model.ready:
+            w.data, model.ready = w.data * 10, True
+        return appends(xs) * w
+
+    with pytest.raises(RuntimeError, match="first call"):
+        jit(f)(XS)
+
+
+def test_a_cell_may_set_something_up_at_its_first_step(jit):
+    class Lazy(nn.Cell):
+        def forward(self, x, h):
+            if "mask" not in vars(self):
+                self.mask = np.arange(3.0)
+            return h * self.mask + x
+
+    assert_same(jit(nn.Recurrent(Lazy, 3, 3))(XS), nn.Recurrent(Lazy, 3, 3)(XS))
+
+
+def test_a_further_length_does_not_hide_a_value_that_the_function_changes(jit):
+    model = SimpleNamespace(length=4)
+
+    def f(xs):
+        before, model.length = model.length, len(xs)
+        return tg.scan(lambda h, x: (h + x, None), np.zeros(3), xs)[0] / before
+
+    fast = jit(f)
+    fast(XS[:4])
+    with pytest.raises(RuntimeError, match="first call"):
+        fast(XS[:8])
+
+
+@pytest.mark.parametrize("of_result", [True, False])
+def test_a_test_for_tensors_is_refused_beside_a_loop(jit, of_result):
+    def f(xs):
+        ys = tg.scan(lambda h, x: (h + x,) * 2, np.zeros(3), xs)[1]
+        steps = ys[1:] - ys[:-1]
+        return steps if isinstance(ys if of_result else xs, tg.Tensor) else -steps
+
+    with pytest.raises(RuntimeError, match="isinstance"):
+        jit(f)(XS)
+
+
+def test_layers_that_lag_behind_each_other_are_still_a_loop(jit):
+    def loss(w, xs):
+        def step(state, x):
+            assert isinstance(state, tuple)
+            below = (x, *state[:-1])
+            return tuple(tg.tanh(w * h + u) for h, u in zip(state, below, strict=True)), None
+
+        return tg.scan(step, (XS[0],) * 3, xs)[0][-1].sum()
+
+    fast = jit(tg.grad(loss))
+    assert_same(fast(XS[1], XS), tg.grad(loss)(XS[1], XS))
+    assert fast.dispatcher.precedents
 
 
 def test_python_may_branch_on_the_length(jit):

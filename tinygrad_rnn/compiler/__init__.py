@@ -10,7 +10,7 @@
         views            writes in place to those, which must reach their views
         call             which arguments vary between replays, and which are fixed
     Checking
-        captured         notice when a Python value that the function reads has changed
+        captured         notice when a Python value that the function reads has changed; see `undo`
         external         notice what it reads from libraries, files and the clock
         randomness       notice random draws that are not on the tape
         verifying        refuse a tape that would not do what the function does

@@ -6,19 +6,19 @@ run. Its unit is the time that one small op takes in a plain call.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad_rnn.compiler.call import Call
-from tinygrad_rnn.compiler.replay import Replay
+from tinygrad_rnn.compiler.captured import CapturedState
 from tinygrad_rnn.compiler.tape import Tape
-from tinygrad_rnn.engine.details.draws import RandomSource, restore, state_of
+from tinygrad_rnn.engine.details.draws import restore, state_of
 from tinygrad_rnn.engine.details.updates import store, stored_grad, stored_value
 from tinygrad_rnn.engine.graph import value_of
 from tinygrad_rnn.engine.tensor import Tensor
-from tinygrad_rnn.engine.trees import Tree, map_leaves
+from tinygrad_rnn.engine.trees import Tree, leaves, with_leaves
 
 _ENTRY = 20  # The time to record and compile one entry. Verifying it takes as long again.
 _ELEMENTS_IN_ONE_UNIT = 4000  # The arithmetic on this many takes one unit.
@@ -72,25 +72,34 @@ class Budget:
         self.balance += _SHARE_FOR_RECORDING * cost.plain_call
 
 
-def plain_call(
-    f: Callable[..., Any], call: Call, like: Replay, generators: Sequence[RandomSource]
-) -> Tree:
-    """Call `f` itself, but return arrays as a replay does, and undo its writes if it fails."""
-    values = list(map(stored_value, like.updated))
-    grads = list(map(stored_grad, like.differentiated))
-    states = list(map(state_of, generators))
+def plain_call(f: Callable[..., Any], call: Call, captured: CapturedState, like: Tree) -> Tree:
+    """Call `f` itself, but undo its writes if it fails, and return arrays where a replay would.
+
+    `like` is what a recording of it returned, with `...` for each array.
+    """
+    tensors = [*captured.tensors, *(x for x in call.values if isinstance(x, Tensor))]
+    values, grads = list(map(stored_value, tensors)), list(map(stored_grad, tensors))
+    states = list(map(state_of, captured.generators))
     try:
         returned = f(*call.args, **call.keywords)
     except BaseException:
-        store(like.updated, values, like.differentiated, grads)
-        for generator, state in zip(generators, states, strict=True):
+        changed = {
+            x: old for x, old in zip(tensors, values, strict=True) if stored_value(x) is not old
+        }
+        store(list(changed), list(changed.values()), tensors, grads)
+        for generator, state in zip(captured.generators, states, strict=True):
             restore(generator, state)
         raise
 
-    def as_replayed(x: Any) -> Any:
-        if isinstance(x, Tensor) and x.requires_grad and not like.calls_backward:
-            return x
-        is_value = isinstance(x, Tensor | np.ndarray | np.generic | float)
-        return np.array(value_of(x)) if is_value else x
-
-    return map_leaves(as_replayed, returned)
+    results, recorded = leaves(returned), leaves(like)
+    grads_now = map(stored_grad, tensors)
+    called_backward = any(
+        new is not None and new is not old for new, old in zip(grads_now, grads, strict=True)
+    )
+    for i, x in enumerate(results):
+        if isinstance(x, Tensor) and x.requires_grad and not called_backward:
+            continue
+        was_computed = len(recorded) == len(results) and recorded[i] is ...
+        if isinstance(x, Tensor | np.ndarray) or (was_computed and np.isscalar(x)):
+            results[i] = np.array(value_of(x))
+    return with_leaves(returned, results)

@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_rnn.compiler.captured import PLAIN
+from tinygrad_rnn.compiler.captured import PLAIN, PLAIN_ARRAYS
 from tinygrad_rnn.compiler.recording import outcome, record
 from tinygrad_rnn.compiler.style import Style
 from tinygrad_rnn.compiler.tape import Tape
 from tinygrad_rnn.engine.details.arrays import DTYPE_CODES
-from tinygrad_rnn.engine.details.data_view import DataView
 from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.tensor import Parameter, Tensor
 from tinygrad_rnn.engine.trees import Tree, map_branches, map_leaves, number_lists_as_arrays
@@ -29,8 +28,6 @@ NUMBERS: Kinds = (float, np.number, list)
 
 # In a call's tree, these take the place of the arguments.
 VARYING, FIXED = ..., None
-
-_PLAIN_ARRAYS = (np.ndarray, np.memmap, DataView)  # Another subclass may compute in its own way.
 
 
 class Call:
@@ -79,7 +76,7 @@ class Call:
         if not isinstance(x, self.kinds) or isinstance(x, bool):
             return False
         if isinstance(x, np.ndarray):
-            return type(x) in _PLAIN_ARRAYS
+            return type(x) in PLAIN_ARRAYS
         array = number_lists_as_arrays(x) if isinstance(x, list) else np.asarray(x)
         return isinstance(array, np.ndarray) and array.size > 0 and array.dtype.char in DTYPE_CODES
 

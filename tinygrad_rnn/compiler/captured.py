@@ -22,6 +22,8 @@ from typing import Any
 import numpy as np
 
 from tinygrad_rnn.code_names import names_in
+from tinygrad_rnn.compiler.undo import Undo
+from tinygrad_rnn.engine.details.data_view import DataView
 from tinygrad_rnn.engine.primitive import Primitive
 from tinygrad_rnn.engine.tensor import Tensor
 
@@ -29,6 +31,7 @@ Place = tuple[Mapping[str, Any], str]  # A variable: a namespace, and a name in 
 Assignment = tuple[dict[str, Any], str, Any]
 
 PLAIN = (int, float, complex, str, bytes, type(None), np.generic, range)  # Known by their text.
+PLAIN_ARRAYS = (np.ndarray, np.memmap, DataView)  # Another subclass may compute in its own way.
 TYPE_TESTS = {"isinstance", "type", "hasattr", "getattr"}
 _ADVANCES_AN_ITERATOR = {"next", "__next__", "islice", "send"}
 _COLLECTIONS = (list, tuple, set, frozenset, deque, bytearray)
@@ -69,7 +72,9 @@ class CapturedState:
     def __init__(self, f: Any, arguments: Collection[Any], external: Mapping[str, Place]) -> None:
         self.found: dict[str, Any] = {}  # By path: plain values as text, all else by identity.
         self.names = {"forward"}  # The globals and attributes that the user's code mentions.
+        self.tensors: list[Tensor] = []
         self.generators: list[Any] = []
+        self.undo = Undo()
         self.all_iterators: list[str] = []
         self._attribute_places: dict[str, tuple[dict[str, Any], str]] = {}
         self._package = (getattr(f, "__module__", None) or "").partition(".")[0]
@@ -82,6 +87,7 @@ class CapturedState:
 
     def watch_external(self, places: Mapping[str, Place]) -> None:
         """Add the environment variables and the libraries' globals that the function reads."""
+        vars(self).pop("unchanged", None)  # If it has been built, it lacks these conditions.
         for path, (namespace, name) in places.items():
             value = namespace.get(name)
             if path in self.found:
@@ -121,6 +127,7 @@ class CapturedState:
 
     def _require_contents(self, x: Any) -> None:
         self._require("len({}) == {}", x, len(x))
+        self.undo.note_contents(x)
         if isinstance(x, dict) and len(x) <= _FEW:
             for key, value in x.items():
                 self._require(_lookup_in(x) + " is {}", x, key, value)
@@ -167,6 +174,7 @@ class CapturedState:
         self._seen[id(x)] = x  # Holding it also keeps its id from being used again.
 
         if isinstance(x, Tensor):
+            self.tensors.append(x)
             self.found[f"{path}.requires_grad"] = x.requires_grad
             self._require("{}.requires_grad" if x.requires_grad else "not {}.requires_grad", x)
         elif hasattr(type(x), "__array__") and not isinstance(x, type):
@@ -198,6 +206,7 @@ class CapturedState:
     def _function(self, f: types.FunctionType) -> Iterator[tuple[str, Any]]:
         for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # The variable may not be assigned yet.
+                self.undo.note_cell(cell)
                 yield from self._watch(name, cell.cell_contents, "{}.cell_contents", cell)
         yield f"the defaults of {f.__name__}", f.__defaults__
         yield f"the keyword defaults of {f.__name__}", f.__kwdefaults__
@@ -239,6 +248,7 @@ class CapturedState:
     def _attributes(self, path: str, attributes: Any) -> None:
         """Hold them back until some code mentions them: `self.epoch` may change unread."""
         self._require("len({}) == {}", attributes, len(attributes))  # A new one may be mentioned.
+        self.undo.note_keys(attributes)
         for name, value in attributes.items():
             is_operator = isinstance(value, types.FunctionType) and name != "__init__"
             if not name.startswith("__") or is_operator:
@@ -255,6 +265,7 @@ class CapturedState:
                 self._unmentioned.append((path, attributes, name))
 
     def _watch_entry(self, path: str, mapping: Any, name: str) -> Iterator[tuple[str, Any]]:
+        self.undo.note_entry(mapping, name)
         return self._watch(path, mapping[name], _lookup_in(mapping), mapping, name)
 
     def _watch(self, path: str, value: Any, lookup: str, *place: Any) -> Iterator[tuple[str, Any]]:

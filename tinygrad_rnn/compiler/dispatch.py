@@ -25,10 +25,6 @@ _MISSES_BEFORE_WARNING = 8
 _MAX_PRECEDENTS = 4
 
 
-class _TooCostly(Exception):
-    """No recording fits the call, and the earlier ones have not yet paid for another."""
-
-
 class Dispatcher:
     def __init__(self, f: Callable[..., Any], backend: str) -> None:
         self.f = f
@@ -51,15 +47,10 @@ class Dispatcher:
             self.misses_in_a_row = 0
         else:
             call = Call(args, keywords, self.varying, self.fixed_positions)
-            try:
-                call, recording = self._recording_for(call, building_graph, self.budget.is_spent())
-            except _TooCostly:
-                newest = self.recordings.newest
-                self.budget.count_plain_call(newest.cost)
-                with contextlib.suppress(Exception):  # It changed nothing. Recording will say why.
-                    return plain_call(self.f, call, newest.replay, newest.captured.generators)
-            if not recording:
-                call, recording = self._recording_for(call, building_graph)
+            if self.budget.is_spent() and not self._find(call, building_graph):
+                with contextlib.suppress(Exception):  # It is undone, and recording will say why.
+                    return self._call_plainly(call, building_graph)
+            call, recording = self._recording_for(call, building_graph)
             values = recording.replay.arguments_from(call.values)
 
         self.budget.balance += recording.cost.saved_by_replay
@@ -79,19 +70,26 @@ class Dispatcher:
         plain, recording = self._recording_for(plain, building_graph)
         return recording.replay.run(recording.replay.arguments_from(plain.values))
 
-    def _recording_for(
-        self, call: Call, building_graph: bool, only_kept: bool = False
-    ) -> tuple[Call, Recording]:
+    def _find(self, call: Call, building_graph: bool) -> Recording | None:
+        return self.recordings.find((building_graph, call.key), lambda: self._capture(call))
+
+    def _call_plainly(self, call: Call, building_graph: bool) -> Any:
+        precedent = self._precedent_or_miss(call, (building_graph, call.outline()))
+        newest = self.recordings.newest
+        self.budget.count_plain_call(newest.cost)
+        captured = precedent.captured if precedent else self._capture(call)
+        return plain_call(self.f, call, captured, newest.replay.returned_tree)
+
+    def _recording_for(self, call: Call, building_graph: bool) -> tuple[Call, Recording]:
         """A recording, and the call with those arguments fixed that turn out unable to vary."""
-        key = (building_graph, call.key)
         try:
-            recording = self.recordings.find(key, lambda: self._capture(call))
+            recording = self._find(call, building_graph)
             if recording:
                 self.misses_in_a_row = 0
             else:
                 with collector_paused():
-                    recording = self._record(call, (building_graph, call.outline()), only_kept)
-                self.recordings.keep(key, recording)
+                    recording = self._record(call, (building_graph, call.outline()))
+                self.recordings.keep((building_graph, call.key), recording)
             recording.replay.check_arguments(call.values)
             return call, recording
         except ArgumentIsChanged as error:
@@ -108,12 +106,16 @@ class Dispatcher:
     def _capture(self, call: Call) -> CapturedState:
         return CapturedState(self.f, call.fixed, self.external_places)
 
-    def _record(self, call: Call, outline: Hashable, only_kept: bool) -> Recording:
-        precedent = next((x for x in self.precedents if x.holds_for(outline)), None)
-        if not precedent:  # A new length for a loop costs too little to warn of.
-            self._count_miss(call)
-        if only_kept:
-            raise _TooCostly
+    def _precedent_or_miss(self, call: Call, outline: Hashable) -> Precedent | None:
+        """A new length for a loop costs too little to count as a miss."""
+        for precedent in self.precedents:
+            if precedent.holds_for(outline):
+                return precedent
+        self._count_miss(call)
+        return None
+
+    def _record(self, call: Call, outline: Hashable) -> Recording:
+        precedent = self._precedent_or_miss(call, outline)
         self.backend.make_room()
         if precedent and (tape := precedent.tape_for(self.f, call)):
             return self._compiled(tape, precedent.captured, [], verified=False)
@@ -155,5 +157,5 @@ class Dispatcher:
         warnings.warn(
             f"tg.jit has had no tape for {self.misses_in_a_row} calls in a row, because {changing} "
             f"keeps changing. That is no faster than the plain call. {advice}",
-            stacklevel=6,
+            stacklevel=7,
         )

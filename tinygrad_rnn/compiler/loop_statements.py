@@ -140,6 +140,7 @@ class LoopStatements:
         return name
 
     def _is_still_needed(self, entry: Entry) -> bool:
+        """Whether a line that is not yet written reads it, so that its variable must keep it."""
         for user in self.users[entry]:
             if user is None:
                 return True

@@ -256,8 +256,9 @@ class Recorder:
             entry = self._add(value_of(result), op, sources, options)
             if may_have_effects or _may_fail(entry):
                 self.tape.effects.append(entry)
-            if not op.pure:
-                entry.loop = self.loops.current  # It runs at every step, whatever its inputs are.
+            # A draw differs at every step. A user's rule may clip, so it needs each step's share.
+            if not op.pure or (not is_built_in(op) and result.requires_grad):
+                entry.loop = self.loops.current
             if not is_built_in(op):
                 _keep_examples(entry, inputs)
         if not self.loops.current:
@@ -340,7 +341,6 @@ class Recorder:
             raise self.refusals[0]
         tape = self.tape
         tape.result_tree = map_leaves(self._result, returned)
-        tape.calls_backward = self.called_backward
         for tensor in self._values_before:
             if tensor.serial < self.start:
                 tape.writes[tensor, "data"] = self.entry_of(tensor)

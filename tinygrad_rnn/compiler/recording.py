@@ -35,7 +35,7 @@ def record(f: Function, arrays: Sequence[Value], style: Style | None = None) -> 
     with _recording(style) as recorder:
         returned = f(*[recorder.argument(array) for array in arrays])
         tape = recorder.finish(returned)
-        if style.differentiable and not tape.calls_backward:
+        if style.differentiable and not recorder.called_backward:
             tape.reverse_pass = _record_reverse_pass(recorder, returned)
     return tape
 

@@ -98,7 +98,8 @@ class Replay:
         expand(tape)
         merge_products(tape)
         self.program = backend.build(tape)
-        self.result_tree, self.calls_backward = tape.result_tree, tape.calls_backward
+        self.result_tree = tape.result_tree
+        self.returned_tree = tape.result_tree  # A subclass may give the tape further results.
         self.with_grad = [tensor for tensor, field in tape.reads if field == "grad"]
         self.without_grad = tape.found_without_grad
         self.updated = [tensor for tensor, field in tape.writes if field == "data"]

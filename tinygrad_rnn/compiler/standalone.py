@@ -7,7 +7,7 @@ only one, so there a gradient that is `None` is held as zeros.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from tinygrad_rnn.compiler.call import Call
 from tinygrad_rnn.compiler.captured import CapturedState
 from tinygrad_rnn.compiler.external import collector_paused
 from tinygrad_rnn.compiler.randomness import Draws
-from tinygrad_rnn.compiler.style import Style
+from tinygrad_rnn.compiler.style import SHORTENED, CannotLoop, Style
 from tinygrad_rnn.compiler.tape import Entry, Tape
 from tinygrad_rnn.compiler.verifying import same_outcome, verified_recording
 from tinygrad_rnn.engine.details.updates import store, stored_grad
@@ -25,7 +25,7 @@ from tinygrad_rnn.engine.tensor import Tensor
 
 
 def standalone_tape(f: Callable[..., Any], call: Call) -> Tape:
-    tape, style = _verified(f, call)
+    tape = _verified(f, call)
     started = [x for x in tape.found_without_grad if (x, "grad") in tape.writes]
     cleared = [x for x in tape.left_without_grad if (x, "grad") in tape.reads]
     if not started and not cleared:
@@ -34,16 +34,16 @@ def standalone_tape(f: Callable[..., Any], call: Call) -> Tape:
     both = started + cleared
     zeros = [np.zeros(x.shape, x.dtype) for x in both]
     with _finding_grads(both, [None] * len(both)):
-        from_none = _outcome(f, call, style)
+        from_none = _outcome(f, call)
     with _finding_grads(both, zeros):
-        from_zeros = _outcome(f, call, style)
+        from_zeros = _outcome(f, call)
     if not same_outcome(from_none, from_zeros):
         raise RuntimeError(
             "this function does one thing while a gradient is None and another once it is set, "
             "and one program cannot do both. Clear the gradients at the function's start."
         )
     with _finding_grads(started, zeros[: len(started)]):
-        tape, _ = _verified(f, call)
+        tape = _verified(f, call)
     for tensor in cleared:
         entry = Entry(None, (), {}, tensor.shape, tensor.dtype)
         entry.become_zeros()
@@ -51,16 +51,18 @@ def standalone_tape(f: Callable[..., Any], call: Call) -> Tape:
     return tape
 
 
-def _verified(f: Callable[..., Any], call: Call) -> tuple[Tape, Style]:
+def _verified(f: Callable[..., Any], call: Call) -> Tape:
     before = CapturedState(f, call.fixed, {})
     with collector_paused():
         verified = verified_recording(f, call, {}, before, Style(loops=True, named=True))
-    return verified.tape, verified.style
+    return verified.tape
 
 
-def _outcome(f: Callable[..., Any], call: Call, style: Style) -> list[Value]:
+def _outcome(f: Callable[..., Any], call: Call) -> list[Value]:
     with Draws(CapturedState(f, call.fixed, {})):
-        return call.outcome(f, style)
+        with suppress(CannotLoop):
+            return call.outcome(f, SHORTENED)
+        return call.outcome(f, Style())
 
 
 @contextmanager

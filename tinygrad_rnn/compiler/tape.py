@@ -156,7 +156,6 @@ class Tape:
     found_without_grad: list[Tensor] = field(default_factory=list)
     left_without_grad: list[Tensor] = field(default_factory=list)
     reverse_pass: ReversePass | None = None
-    calls_backward: bool = False
 
     @property
     def outputs(self) -> list[Entry]:
@@ -164,7 +163,7 @@ class Tape:
 
     @property
     def has_loops(self) -> bool:
-        return any(entry.loop for entry in self.entries)
+        return any(entry.ends_loop for entry in self.entries)
 
     @property
     def has_users_effects(self) -> bool:

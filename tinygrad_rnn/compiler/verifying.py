@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from tinygrad_rnn.compiler.external import ExternalReads
 from tinygrad_rnn.compiler.randomness import Draws
 from tinygrad_rnn.compiler.recorder import ArgumentIsChanged
 from tinygrad_rnn.compiler.simplifying import fingerprint
-from tinygrad_rnn.compiler.style import CannotLoop, Style
+from tinygrad_rnn.compiler.style import SHORTENED, CannotLoop, Style
 from tinygrad_rnn.compiler.tape import Tape
 from tinygrad_rnn.engine.graph import Value
 from tinygrad_rnn.engine.trees import map_leaves
@@ -73,6 +74,7 @@ def _record_twice(
             break
         except CannotLoop as error:
             why_unrolled, style = str(error), style.after(error)
+        _start_again(f, call, before)
     settled = CapturedState(f, call.fixed, {})
     external = ExternalReads()
     with Draws(before), external.watching():
@@ -117,6 +119,19 @@ def _record_once(
     return tape, draws.are_those_of(effects)
 
 
+def _start_again(f: Function, call: Call, before: CapturedState) -> None:
+    """Undo an abandoned run. A flag that it left set could make the next one skip some work."""
+    if before.unchanged():
+        return
+    before.undo.apply()
+    if not before.unchanged():
+        changed = CapturedState(f, call.fixed, {}).difference(before)
+        raise RuntimeError(
+            f"{_name_of(f)} changes {changed}, and a replay runs no Python. Pass the value in and "
+            "return the new one, or set it up beforehand."
+        )
+
+
 class Precedent(NamedTuple):
     """A verified recording. Its findings hold at other shapes too, if the ops are the same."""
 
@@ -134,12 +149,12 @@ class Precedent(NamedTuple):
 
     def tape_for(self, f: Function, call: Call) -> Tape | None:
         """The tape of a call from a single run, or None if it has to be verified for itself."""
-        try:
+        with contextlib.suppress(CannotLoop):
             tape, has_all_draws = _record_once(f, call, self.style, self.captured)
-        except CannotLoop:
-            return None
-        is_alike = has_all_draws and _ops_of(tape) == self.ops and self.captured.unchanged()
-        return tape if is_alike else None
+            if has_all_draws and _ops_of(tape) == self.ops and self.captured.unchanged():
+                return tape
+        _start_again(f, call, self.captured)
+        return None
 
 
 def _ops_of(tape: Tape) -> list[Any]:
@@ -186,8 +201,8 @@ def _differs(f: Function, call: Call, plainer: Call, verified: Verified) -> bool
         with Draws(verified.before):
             return call.outcome(f, style)
 
-    # The values after a loop are only examples. They can show agreement, but not a difference.
-    for style in dict.fromkeys([verified.style, verified.style._replace(loops=False)]):
+    # Shortened scans are enough to show agreement. A difference has to show in the whole ones too.
+    for style in (SHORTENED, Style()):
         try:
             if same_outcome(outcome(call, style), outcome(plainer, style)):
                 return False

@@ -6,13 +6,13 @@ a write to its base, and the views of whatever was written are then computed aga
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from tinygrad_rnn.compiler.style import CannotLoop
 from tinygrad_rnn.engine.details.updates import store
 from tinygrad_rnn.engine.graph import Value, value_of
 from tinygrad_rnn.engine.ops.elementwise import where
@@ -43,7 +43,7 @@ class Views:
         self._views_of: dict[Tensor, list[Tensor]] = defaultdict(list)
         # What else happens when an array that is no view is written, such as updating a leaf.
         self.on_write: dict[Tensor, Callable[[Tensor], None]] = {}
-        self.oldest_written = math.inf  # The least serial number of any array that was written.
+        self.read_only_before = 0  # A loop cannot repeat a write to an array older than this.
 
     def note(
         self, op: Primitive, inputs: tuple[Value, ...], options: dict[str, Any], result: Tensor
@@ -63,9 +63,10 @@ class Views:
     def write(self, array: Tensor, new: Tensor) -> None:
         """`array[...] = new`, where the two have the same shape and dtype."""
         if array not in self._views:
+            if array.serial < self.read_only_before:
+                self._refuse(CannotLoop("an array that it uses is changed in place"))
             if array in self.on_write:
                 self.on_write[array](new)
-            self.oldest_written = min(self.oldest_written, array.serial)
             self._set(array, new)
             return
         base, op, indices, options = self._views[array]

@@ -78,7 +78,7 @@ def step_numbers(count: int, state: Tree) -> Sequence[int]:
     return range(first, first + count)
 
 
-def at_time(xs: Tree, t: int | slice) -> Tree:
+def at_time(xs: Tree, t: Value) -> Tree:
     return map_leaves(lambda sequence: None if sequence is None else sequence[t], xs)
 
 

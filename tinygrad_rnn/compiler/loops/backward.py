@@ -124,28 +124,29 @@ class ReverseLoop:
     def _parts_with_gradients(self, seeded: set[int]) -> tuple[set[int], set[int]]:
         """The parts of the state that have a gradient at any step, and those that do at the start.
 
+        If the loss reads only an LSTM's last h, the last step starts from a gradient of h alone.
+        It passes gradients back to both h and c, and so does every step before it.
+
         A part with no gradient at some step carries zeros there. That is right only if no rule
         multiplies those zeros by a slope, since 0 · ∞ is NaN.
         """
         olds = self.body.old_parts
         from_outputs = {i for i in seeded if i >= len(olds)}
-        parts = seeded - from_outputs
-        by_step = []  # The nodes that get a gradient, from the last step backwards.
-        carrying = set(parts)
-        for _ in range(min(self.body.loop.steps, len(olds) + 2)):
-            by_step.append(_reached_from(self.results[i] for i in parts | from_outputs))
-            later, parts = parts, {i for i, old in enumerate(olds) if old in by_step[-1]}
-            if parts == later:
-                break
-            carrying |= parts
-        else:
-            self.recorder.loops.give_up("the parts of its state take turns at having a gradient")
+        parts_by_step = [seeded - from_outputs]  # Both lists run from the last step backwards.
+        nodes_by_step: list[set[Tensor]] = []
+        while len(parts_by_step) < 2 or parts_by_step[-1] != parts_by_step[-2]:
+            # A gradient reaches a further part at each step until it has reached them all.
+            if len(nodes_by_step) == min(self.body.loop.steps, len(olds) + 2):
+                self.recorder.loops.give_up("the parts of its state take turns to have a gradient")
+            nodes = _reached_from(self.results[i] for i in parts_by_step[-1] | from_outputs)
+            nodes_by_step.append(nodes)
+            parts_by_step.append({i for i, old in enumerate(olds) if old in nodes})
 
-        everything = set().union(*by_step)
-        for nodes in by_step:
-            if any(node.op not in _WITHOUT_SLOPES for node in everything - nodes):
+        at_any_step = set().union(*nodes_by_step)
+        for nodes in nodes_by_step:
+            if any(node.op not in _WITHOUT_SLOPES for node in at_any_step - nodes):
                 self.recorder.loops.give_up("its last step has fewer gradients", last_step=True)
-        return carrying, parts
+        return set().union(*parts_by_step), parts_by_step[-1]
 
     # The reverse loop's own inputs and results.
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from tinygrad_rnn.compiler.style import CannotLoop
 from tinygrad_rnn.compiler.tape import Entry, Loop, row, stacked
+from tinygrad_rnn.engine.graph import next_serial
 from tinygrad_rnn.engine.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -45,7 +46,8 @@ class Bodies:
     def note_last_state(self, part: Tensor) -> None:
         """In the plain call it is a node of the last step, and may be a view of another array."""
         self.last_states.add(part)
-        self.recorder.views.on_write[part] = lambda _: self.give_up("its last state is written to")
+        if part.stands_for_array:
+            self.recorder.views.read_only_before = next_serial()
 
     def saved_for_this_step(self, entry: Entry) -> Entry:
         """A reverse loop reads a value of the forward loop from a stack of all its steps."""

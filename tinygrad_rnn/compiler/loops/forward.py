@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tinygrad_rnn.compiler.captured import TYPE_TESTS, CapturedState
+from tinygrad_rnn.compiler.captured import PLAIN_ARRAYS, TYPE_TESTS, CapturedState
 from tinygrad_rnn.compiler.loops.backward import ReverseLoop
 from tinygrad_rnn.compiler.loops.steps import Step, like, on_tape, varies
 from tinygrad_rnn.compiler.randomness import Draws
@@ -31,12 +31,15 @@ if TYPE_CHECKING:
 
 _MAX_FIRST_STEPS = 3  # This many may differ from the rest, as one that starts a state does.
 _MAX_TRIED_STEPS = 8  # By then it must be settled which parts of the state need a gradient.
+_SHORTENED_STEPS = 4
 
 
 def record_scan(
     recorder: Recorder, f: Body, state: Tree, xs: Tree, steps: Sequence[int], times: range
 ) -> tuple[Tree, Tree]:
     """What `scan` returns. The steps before and after the loop are on the tape one by one."""
+    if recorder.style.shortened:
+        return _shortened(f, state, xs, steps, times)
     pieces = []  # Of `ys`, in the order of running.
 
     def run_plainly(state: Tree, some: range) -> Tree:
@@ -45,30 +48,48 @@ def record_scan(
             pieces.append(map_leaves(loops.stacked, ys))
         return state
 
-    for _ in range(_MAX_FIRST_STEPS + 1):
-        looped = times[: len(times) - recorder.style.last_steps_apart]
-        if len(looped) < 2:
-            break
+    # `done` counts the steps that have been run. Where no loop is found, all are run plainly.
+    done, end = 0, len(times) - recorder.style.last_steps_apart
+    while done <= _MAX_FIRST_STEPS and end - done >= 2:
+        looped = times[done:end]
         if body := _steady_step(recorder, f, state, xs, steps, looped):
-            sequences = xs
-            if len(looped) < len(steps):
-                sequences = loops.at_time(xs, slice(min(looped), max(looped) + 1))
-            state, ys = _as_loop(recorder, body, state, sequences, steps[looped[-1]])
+            state, ys = _as_loop(recorder, body, state, _only(xs, looped, steps), steps[looped[-1]])
             pieces.append(ys)
-            times = times[len(looped) :]
-            break
-        state, times = run_plainly(state, times[:1]), times[1:]
-    state = run_plainly(state, times)
+            done = end
+        else:
+            state = run_plainly(state, looped[:1])
+            done += 1
+    state = run_plainly(state, times[done:])
 
     if len(pieces) == 1:
         return state, pieces[0]
-    return state, loops.by_part(pieces[:: times.step], concat)
+    if times.step < 0:
+        pieces.reverse()
+    return state, loops.by_part(pieces, concat)
+
+
+def _only(xs: Tree, times: range, steps: Sequence[int]) -> Tree:
+    """The part of the sequences that these times cover."""
+    if len(times) == len(steps):
+        return xs
+    return loops.at_time(xs, slice(min(times), max(times) + 1))
+
+
+def _shortened(
+    f: Body, state: Tree, xs: Tree, steps: Sequence[int], times: range
+) -> tuple[Tree, Tree]:
+    """The first steps as the plain call runs them, with their outputs repeated to fill `ys`."""
+    state, ys = loops.unrolled(f, state, xs, steps, times[:_SHORTENED_STEPS])
+    repeating = np.arange(len(times)) % _SHORTENED_STEPS
+    return state, loops.at_time(map_leaves(loops.stacked, ys), repeating)
 
 
 def _steady_step(
     recorder: Recorder, f: Body, state: Tree, xs: Tree, steps: Sequence[int], times: range
 ) -> Step | None:
     """A step that can take the place of all these, or None if the first of them differs."""
+    if any(isinstance(x, np.ndarray) and type(x) not in PLAIN_ARRAYS for x in leaves((state, xs))):
+        recorder.loops.give_up("it is given a subclass of NumPy's array")
     fixed_parts = [part for part in leaves(state) if not varies(part)]
     before = CapturedState(f, fixed_parts, {})
     tried: list[Step] = []
@@ -93,9 +114,17 @@ def _steady_step(
     if not draws.are_those_of(effects):
         recorder.loops.give_up("its body draws random numbers in Python")
     given = tried[0].old_parts + tried[0].inputs
-    if before.names & TYPE_TESTS and any(x.stands_for_array for x in given):
+    if _may_test_for_tensors(before) and any(x.stands_for_array for x in given):
         recorder.loops.give_up("its body may tell an array from its stand-in")
     return steady
+
+
+def _may_test_for_tensors(captured: CapturedState) -> bool:
+    """A stand-in answers `isinstance` as its array would, unless it is asked about `Tensor`."""
+    tests = captured.names & TYPE_TESTS
+    if tests == {"isinstance"}:
+        return "Tensor" in captured.names or id(Tensor) in captured.found.values()
+    return bool(tests)
 
 
 def _as_loop(

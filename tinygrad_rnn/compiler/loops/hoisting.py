@@ -65,16 +65,18 @@ def move_first_terms_before(tape: Tape) -> bool:
 
 
 def _only_first_row(term: Entry) -> Entry | None:
-    """The row that the loop reads first, if all the other rows of the sequence are zeros."""
+    """The row that the loop reads at its first step, if all the other rows are zeros."""
     (sequence,) = term.inputs
     if not term.loop or sequence.op is not scatter or len(sequence.inputs) != 1:
         return None
-    first = (term.loop.steps - 1, -1) if term.loop.reverse else (0, -term.loop.steps)
-    ((index, *others),) = [pattern or (None,) for pattern in sequence.options["patterns"]]
-    if others or type(index) is not int or index not in first:
+    (key,) = sequence.options["patterns"]
+    if len(key) != 1 or type(key[0]) is not int:
         return None
-    values = sequence.sources[0]
-    return values if values.shape == term.shape else None
+    read_first = term.loop.steps - 1 if term.loop.reverse else 0
+    values: Entry = sequence.sources[0]
+    if key[0] % term.loop.steps != read_first or values.shape != term.shape:
+        return None
+    return values
 
 
 def move_sums_after(tape: Tape) -> bool:

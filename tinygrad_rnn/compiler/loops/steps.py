@@ -80,12 +80,13 @@ class Step:
 
     def _run(self, f: Body) -> tuple[Tree, Tree]:
         """Changes in place would reach what the loop was given, so only unrolling repeats them."""
-        views, start = self.recorder.views, next_serial()
-        views.oldest_written = start
+        views = self.recorder.views
+        earlier_limit, views.read_only_before = views.read_only_before, next_serial()
         given = map_leaves(lambda part: part, self.state)
         returned = checked_pair(f(given, self.x))
-        if views.oldest_written < start or _ids(given) != _ids(self.state):
-            self.recorder.loops.give_up("its body changes something in place")
+        views.read_only_before = earlier_limit
+        if _ids(given) != _ids(self.state):
+            self.recorder.loops.give_up("its body changes its state in place")
         return returned
 
     def repeats(self, earlier: Step) -> bool:
