@@ -108,6 +108,10 @@ def branches_on_a_constant_input(xs):
     return tg.scan(lambda h, x: (h + x[0] if x[1] < 8 else h, h), np.zeros(3), (xs, np.arange(12)))
 
 
+def branches_on_a_range(xs):
+    return tg.scan(lambda h, t: (h + xs[0] if t < 8 else h, h), np.zeros(3), range(12))
+
+
 def asks_for_a_type(xs):
     def step(h, x):
         return h + (x[0] if isinstance(x[1], tg.Tensor) else -x[0]), None
@@ -186,7 +190,7 @@ def reads_the_gradient_of_the_last_state(xs):
         *(branches_on_a_constant_input, asks_for_a_type, writes_to_an_array, writes_to_a_tensor),
         *(changes_its_state_in_place, grows_its_state, starts_from_a_number, has_a_scan_inside),
         *(takes_a_gradient_inside, reads_the_gradient_of_the_last_state),
-        changes_what_its_state_is_a_view_of,
+        *(changes_what_its_state_is_a_view_of, branches_on_a_range),
     ],
 )
 def test_a_body_that_is_no_plain_loop_still_gives_the_plain_result(jit, f):

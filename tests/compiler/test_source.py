@@ -203,3 +203,10 @@ def test_a_name_in_a_loop_never_becomes_code(name):
     arguments = np.array(0.5), np.arange(1.0, 5.0)
     text = tg.source(tg.grad(f), *arguments)
     assert_allclose(load(text)[0](*arguments), tg.grad(f)(*arguments))
+
+
+def test_the_program_of_a_layer_does_not_grow_with_the_length():
+    layer = nn.GRU(1, 2, rng=0)
+    gradient = tg.grad(lambda xs: layer(xs)[0][-1].sum())
+    short, long = (tg.source(gradient, np.ones((steps, 1))) for steps in (100, 900))
+    assert len(short) == len(long)

@@ -24,7 +24,7 @@ from tinygrad_rnn.engine.graph import Array, Value, next_serial, value_of
 from tinygrad_rnn.engine.loops import Body
 from tinygrad_rnn.engine.ops.elementwise import identity, power
 from tinygrad_rnn.engine.ops.essentials import cross_entropy
-from tinygrad_rnn.engine.ops.indexing import getitem
+from tinygrad_rnn.engine.ops.indexing import getitem, scatter
 from tinygrad_rnn.engine.ops.logic import random_like
 from tinygrad_rnn.engine.primitive import Primitive
 from tinygrad_rnn.engine.tensor import Tensor
@@ -250,6 +250,8 @@ class Recorder:
 
         may_have_effects = not op.pure or not is_built_in(op)
         is_constant = all(x.constant for x in sources if type(x) is Entry)
+        if op is scatter and modes.current.get().in_reverse_pass:
+            is_constant = False  # As a constant, a gradient that is mostly zeros would hide that.
         if is_constant and not may_have_effects and not result.requires_grad:
             entry = self._constant(value_of(result))
         else:

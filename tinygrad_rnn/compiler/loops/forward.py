@@ -90,6 +90,8 @@ def _steady_step(
     """A step that can take the place of all these, or None if the first of them differs."""
     if any(isinstance(x, np.ndarray) and type(x) not in PLAIN_ARRAYS for x in leaves((state, xs))):
         recorder.loops.give_up("it is given a subclass of NumPy's array")
+    if not all(varies(x) for x in leaves(xs) if x is not None):
+        recorder.loops.give_up("its inputs are Python values, and not an array")
     fixed_parts = [part for part in leaves(state) if not varies(part)]
     before = CapturedState(f, fixed_parts, {})
     tried: list[Step] = []
