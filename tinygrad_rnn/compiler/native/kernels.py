@@ -25,6 +25,8 @@ from tinygrad_rnn.compiler.native.intrinsics import (
 OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 routine = numba.njit(no_cpython_wrapper=True, forceinline=False, **OPTIONS)
 inlined = numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)
+# Numba optimises all that a function calls once more for that function. This kind is spared that.
+pasted = numba.njit(inline="always", **OPTIONS)
 
 float32s, float64s = map(intrinsics.pointer_to, (types.float32, types.float64))
 int64s, int32s, uint8s = map(intrinsics.pointer_to, (types.int64, types.int32, types.uint8))

@@ -17,7 +17,7 @@ from tinygrad_rnn.compiler import tape
 from tinygrad_rnn.compiler.native import instructions as code
 from tinygrad_rnn.compiler.native import intrinsics, kernels, simd
 from tinygrad_rnn.compiler.native.intrinsics import flush_denormals, peek, replace
-from tinygrad_rnn.compiler.native.kernels import OPTIONS, inlined, int64s, routine, uint8s
+from tinygrad_rnn.compiler.native.kernels import OPTIONS, inlined, int64s, pasted, routine, uint8s
 from tinygrad_rnn.engine.ops import elementwise, essentials, logic
 
 _WIDTHS = (code.BLOCK, code.BLOCK // 2, code.LINE)
@@ -28,7 +28,7 @@ _REGIONS = types.UniTuple(types.Array(types.uint8, 1, "C", readonly=True), code.
 _MAX_IDLE_POLLS = 500_000
 
 
-@inlined
+@pasted
 def _execute(at: int) -> Any:
     word = int64s(at)
     single = word[3] == 4
@@ -104,7 +104,7 @@ def _execute_share(share: int) -> bool:
 # A helper thread's mailbox holds 0, a share's address, or that plus 1 while the helper is at work.
 
 
-@inlined
+@pasted
 def _execute_shared(at: int, mailboxes: int) -> Any:
     """Run the first share, the only one that can fail, and offer the others. One that no helper has
     taken is taken back, so a helper that is asleep or has no core costs nothing but its help."""
@@ -126,7 +126,7 @@ def _execute_shared(at: int, mailboxes: int) -> Any:
     return ok
 
 
-@inlined
+@pasted
 def _help(mailbox: Any) -> None:
     idle = 0
     while idle < _MAX_IDLE_POLLS:
