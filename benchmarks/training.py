@@ -121,6 +121,8 @@ def ours(job, backend="numba"):
         optimizer.step()
         return loss
 
+    if inference:
+        step = tg.no_grad()(step)
     return tg.jit(step, backend=backend) if backend else step, lambda array: array
 
 

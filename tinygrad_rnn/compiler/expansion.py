@@ -14,6 +14,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_rnn.compiler.captured import TYPE_TESTS
 from tinygrad_rnn.compiler.recording import outcome, record
@@ -75,8 +76,11 @@ def _long_sum_in_float64(x: Value, axis: Axis, keepdims: bool) -> Value:
     # NumPy adds in pairs to keep rounding small. One running total needs more digits for that.
     if x.dtype != np.float32 or x.ndim == 0:
         return None
-    length = x.size if axis is None else x.shape[-1]
-    if length < 4096:
+    if axis is None:
+        is_long = x.size >= 2**12
+    else:  # NumPy pairs only along the last axis, where the machine adds a block at a time.
+        is_long = x.ndim - 1 in normalize_axis_tuple(axis, x.ndim) and x.shape[-1] >= 2**16
+    if not is_long:
         return None
     return x.astype(np.float64).sum(axis=axis, keepdims=keepdims).astype(np.float32)
 
