@@ -36,9 +36,9 @@ JOBS = {
     "varied-lstm": WholeJob(Job(24, 90, 12, 48), 8, 1500),
     "long-gru": WholeJob(Job(6, 1800, 4, 28, "gru"), 1800, 150),
     "brief-lstm": WholeJob(Job(8, 110, 6, 24), 110, 200),
+    "words": WholeJob(WORDS, 30, 200),
     # Nothing was tuned on these.
     "untuned/tagger": WholeJob(TAGGER, 5, 800),
-    "untuned/words": WholeJob(WORDS, 30, 200),
     "untuned/own-cell": WholeJob(Job(5, 250, 3, 20, "mgu"), 200, 1000),
     "untuned/wide-rnn": WholeJob(Job(20, 60, 30, 200, "rnn"), 60, 400),
 }
