@@ -147,12 +147,20 @@ def test_ctrl_c_stops_the_workers_and_prints_nothing(run):
     Path("mine.py").write_text(f"import multiprocessing\n{mark}\n{CELL}")
     line = "-m tinygrad_rnn delay --cell mine.py:Leaky --updates 99999999 --workers 2"
     with subprocess.Popen(
-        [sys.executable, *line.split()], stderr=subprocess.PIPE, text=True, start_new_session=True
+        [sys.executable, *line.split()],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        # If a shell runs the tests in the background, they inherit that Ctrl-C is ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         while not Path("began").exists() and process.poll() is None:
             time.sleep(0.01)
         os.killpg(process.pid, signal.SIGINT)
-        _, err = process.communicate(timeout=60)  # the pipe closes when the last worker has gone
+        try:
+            _, err = process.communicate(timeout=60)  # The pipe closes with the last worker.
+        finally:
+            process.kill()
     assert (process.returncode, err.strip()) == (130, "")
 
 
