@@ -127,11 +127,6 @@ class Optimizer:
         """A Tensor of zeros for each parameter."""
         return [Tensor(np.zeros_like(p), name=f"{label}_{p.name or 'p'}") for p in self.params]
 
-    def _in_each_dtype(self, value: Value) -> dict[np.dtype[Any], Value]:
-        """`value` in each parameter's dtype, so that a float32 update stays in float32."""
-        dtypes = dict.fromkeys(p.dtype for p in self.params)  # This lists each one once.
-        return {dtype: value.astype(dtype) for dtype in dtypes}
-
     def __repr__(self) -> str:
         shown = {"lr": self.lr, **self.settings()}
         return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in shown.items())})"
@@ -170,7 +165,7 @@ class SGD(Optimizer):
 
     def step(self) -> None:
         self._replacements.check()
-        lr = self._in_each_dtype(self._lr.data)
+        lr = _in_each_dtype(self._lr.data, self.params)
         for i, p in enumerate(self.params):
             if p.grad is not None:
                 g = self._gradient(p)
@@ -227,8 +222,8 @@ class Adam(Optimizer):
         # is the same as correcting every element of m and v.
         t = np.maximum(self.updates.data, 1)
         root = np.sqrt(1 - beta2**t)
-        lr = self._in_each_dtype(self._lr.data * root / (1 - beta1**t))
-        eps = self._in_each_dtype(self.eps * root)
+        lr = _in_each_dtype(self._lr.data * root / (1 - beta1**t), self.params)
+        eps = _in_each_dtype(self.eps * root, self.params)
 
         for i, (p, m, v) in enumerate(zip(self.params, self.m, self.v, strict=True)):
             if p.grad is not None:
@@ -269,7 +264,7 @@ class AdamW(Adam):
 
     def step(self) -> None:
         self._replacements.check()
-        kept = self._in_each_dtype(1 - self._lr.data * self.weight_decay)
+        kept = _in_each_dtype(1 - self._lr.data * self.weight_decay, self.params)
         for p in self.params:
             if p.grad is not None:
                 p.data = kept[p.dtype] * p.data
@@ -301,9 +296,9 @@ def clip_grad_norm(params: Iterable[Tensor], max_norm: Value) -> Value:
         "lower the learning rate; tg.diagnose(loss) finds where it began",
     )
     limit = np.minimum(max_norm, _FLOAT64.max)  # An infinite limit would give ∞ / ∞ below.
-    scale = limit / np.maximum(norm, limit)
+    scale = _in_each_dtype(limit / np.maximum(norm, limit), params)
     for p in params:
-        p.grad = p.grad * scale.astype(p.dtype)
+        p.grad = p.grad * scale[p.dtype]
     return _as_number(norm)
 
 
@@ -313,6 +308,12 @@ def _norm(x: Value) -> Value:
         return np.sqrt(np.sum(np.square(x.astype(np.float64))))
     largest = np.clip(np.max(np.abs(x)), _FLOAT64.tiny, _FLOAT64.max)
     return largest * np.sqrt(np.sum(np.square(x / largest)))
+
+
+def _in_each_dtype(value: Value, params: list[Tensor]) -> dict[np.dtype[Any], Value]:
+    """`value` in each parameter's dtype, so that a float32 update stays in float32."""
+    dtypes = dict.fromkeys(p.dtype for p in params)  # This lists each one once.
+    return {dtype: value.astype(dtype) for dtype in dtypes}
 
 
 def _distinct(params: Iterable[Tensor], caller: str) -> list[Tensor]:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 import numpy as np
+from numpy import ndarray  # Looking it up in `np` would slow every replay down.
 
 from tinygrad_rnn.compiler.captured import PLAIN, PLAIN_ARRAYS
 from tinygrad_rnn.compiler.recording import outcome, record
@@ -135,7 +136,7 @@ def quick_key(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Hashable
     """The key of the usual call, which has only arrays, found without building a `Call`."""
     kinds = {}
     for x in args:
-        if type(x) is np.ndarray:
+        if type(x) is ndarray:
             kinds[id(x)] = x.shape, x.dtype
     are_distinct_arrays = len(kinds) == len(args)
     return tuple(kinds.values()) if are_distinct_arrays and not keywords else None

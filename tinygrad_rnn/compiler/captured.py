@@ -59,9 +59,11 @@ _FEW = 64  # Up to this many items are checked one by one, which is quicker than
 _TEST = """
 def unchanged():
     try:
-        return {}
+        if {}:
+            return True
     except KeyError:
-        return False
+        pass
+    return False
 """
 _INSTALLED = tuple({sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")})
 

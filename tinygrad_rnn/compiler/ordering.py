@@ -13,22 +13,20 @@ from tinygrad_rnn.compiler.tape import Entry, Loop, Tape
 Unit = TypeVar("Unit")
 
 
-def after_their_inputs(entries: Sequence[Entry], within: Loop | None = None) -> list[Entry]:
+def after_their_inputs(entries: Sequence[Entry], done: Sequence[Entry] = ()) -> list[Entry]:
     """These entries in their order, with whatever one of them needs moved in front of it.
 
-    If a loop is given, the entries outside it are left out.
+    The entries that are `done` stay at the start.
     """
-    ordered: dict[Entry, None] = {}
+    ordered = dict.fromkeys(done)
     pending = list(reversed(entries))
     while pending:
-        entry = pending.pop()
-        missing = [x for x in entry.inputs if type(x) is Entry and x not in ordered]
-        if within:
-            missing = [x for x in missing if x.loop == within]
-        if missing:
-            pending += [entry, *reversed(missing)]
-        else:
-            ordered[entry] = None
+        entry = pending[-1]
+        for x in reversed(entry.inputs):
+            if type(x) is Entry and x not in ordered:
+                pending.append(x)
+        if pending[-1] is entry:  # It needs nothing more.
+            ordered[pending.pop()] = None
     return list(ordered)
 
 

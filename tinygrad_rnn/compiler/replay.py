@@ -24,7 +24,7 @@ from tinygrad_rnn.engine.trees import Tree, map_leaves
 if TYPE_CHECKING:
     from tinygrad_rnn.compiler.native.memory import Workspace
 
-Outputs = tuple[Sequence[Array], Sequence[Array], Sequence[Array]]
+Outputs = tuple[Sequence[Array], Sequence[Array], Sequence[Array | None]]
 
 
 class Program(Protocol):
@@ -66,7 +66,7 @@ class Backend:
         from tinygrad_rnn.compiler.native.program import NativeProgram
 
         self.workspace = self.workspace or Workspace()
-        return NativeProgram(tape, self.workspace)
+        return NativeProgram(tape, self.workspace).run
 
 
 def _numpy_program(tape: Tape) -> Program:
@@ -129,7 +129,9 @@ class Replay:
 
     def run(self, arguments: Sequence[Value]) -> Tree:
         results, values, grads = self.program(arguments)
-        store(self.updated, values, self.differentiated, (*grads, *self.no_grads))
+        if self.no_grads:
+            grads = [*grads, *self.no_grads]
+        store(self.updated, values, self.differentiated, grads)
         return results[0] if self.result_tree is ... else arranged(self.result_tree, results)
 
 

@@ -1,4 +1,4 @@
-"""Order a loop's body so that its chains have few links. The loop runs each link at every step."""
+"""Order the entries so that chains are long, and seldom have to store and load a value."""
 
 from __future__ import annotations
 
@@ -7,19 +7,23 @@ from tinygrad_rnn.compiler.tape import ELEMENTWISE_OPS, Entry, Tape, Users
 
 
 def order_for_fusing(tape: Tape) -> None:
-    """A value that is computed just before its only reader stays in the processor's registers."""
-    users, effects = tape.users(), set(tape.effects)
+    """A value that is computed just before its only reader stays in the processor's registers.
+
+    That pays in a loop's body, and for a clipped gradient, which is stored and then read once.
+    """
+    users, effects, stored = tape.users(), set(tape.effects), set(tape.writes.values())
     ordered: list[Entry] = []
     for loop, entries in tape.sections():
-        if loop:
-            fixed = [x for x in entries if x in effects or not _can_wait(x, users)]
-            entries = after_their_inputs(fixed, within=loop)
-        ordered += entries
+        movable = set(entries) if loop else stored
+        waiting = {x for x in entries if x in movable and x not in effects and _can_wait(x, users)}
+        staying = [x for x in entries if x not in waiting]
+        ordered = after_their_inputs(staying + entries, done=ordered)
     tape.entries = ordered
 
 
 def _can_wait(entry: Entry, users: Users) -> bool:
-    if entry.op not in ELEMENTWISE_OPS or len(users[entry]) != 1:
+    readers = users[entry] if entry.loop else list(filter(None, users[entry]))
+    if entry.op not in ELEMENTWISE_OPS or len(readers) != 1:
         return False
-    (reader,) = users[entry]
+    (reader,) = readers
     return reader is not None and reader.op in ELEMENTWISE_OPS and reader.shape == entry.shape

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tinygrad_rnn.compiler.native.places import (
     address,
+    at_all_steps,
     at_step,
     has_adjacent_rows,
     moving,
@@ -118,8 +119,8 @@ class Layout:
 
     def _place_stack(self, stack: Entry) -> None:
         (x,) = stack.inputs
-        if stack not in self.places and self._has_place(x) and (step := step_of(self[x])):
-            self.places[stack] = as_strided(self[x], stack.shape, (step, *self[x].strides))
+        if stack not in self.places and self._has_place(x) and step_of(self[x]):
+            self.places[stack] = at_all_steps(self[x], stack.shape[0])
             return  # It is a part of another stack.
         place = row_of(self[stack])
         self._assign_place(x, place, x.loop)

@@ -11,9 +11,10 @@ from functools import partial
 from math import ceil
 from operator import is_, itemgetter
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
+from numpy import ndarray
 
 from tinygrad_rnn.compiler.native import instructions as code
 from tinygrad_rnn.compiler.native.places import address, new_place
@@ -25,10 +26,10 @@ from tinygrad_rnn.engine.tensor import Tensor
 _LARGE_SCRATCH = 2**22  # In bytes.
 SCRATCH, CONSTANTS, FIXED_WEIGHTS, OLD_WEIGHTS, NEW_WEIGHTS, NEW_GRADS = range(code.REGIONS)
 
-# The program that used the scratch last, its fixed weights, the regions that are the same at every
-# call, and the arrays in the scratch for its arguments and its results.
-Prepared = tuple[object, object, tuple[Array, ...], Sequence[Array], Sequence[Array]]
-_NOT_PREPARED: Prepared = None, None, (), (), ()
+# The program that used the scratch last, its fixed weights, the scratch, and the arrays in it for
+# the program's arguments and results.
+Prepared = tuple[object, object, Any, Sequence[Array], Sequence[Array]]
+_NOT_PREPARED: Prepared = None, None, None, (), ()
 
 
 def whole_lines(size: int) -> int:
@@ -64,7 +65,7 @@ class Block:
         return new_place((self.size,), np.dtype(np.uint8))
 
     def unpack(self, block: Array) -> Sequence[Array]:
-        return self._fields(np.ndarray((), self._dtype, block))
+        return self._fields(ndarray((), self._dtype, block))
 
 
 class Weights(Block):
@@ -99,6 +100,8 @@ class Workspace:
         self.size = 0  # Of the scratch that the largest program needs.
         self._scratch: Array | None = None  # It is made when a program needs it.
         self.prepared = _NOT_PREPARED
+        # For each program, the arrays in the scratch for its arguments and its results.
+        self.views: WeakKeyDictionary[object, list[list[Array]]] = WeakKeyDictionary()
         self._weights: WeakValueDictionary[Hashable, Weights] = WeakValueDictionary()
 
     def reserve(self, size: int) -> None:
@@ -119,6 +122,7 @@ class Workspace:
 
     def _free_scratch(self) -> None:
         self.prepared = _NOT_PREPARED
+        self.views.clear()
         self._scratch = None
 
     def weights(self, tensors: Sequence[Tensor]) -> Weights:

@@ -63,6 +63,11 @@ def row_of(sequence: Array) -> Array:
     return moving(sequence[0, ...], sequence.strides[0])
 
 
+def at_all_steps(place: Array, steps: int) -> Array:
+    """The sequence whose rows a moving place goes through."""
+    return as_strided(place, (steps, *place.shape), (step_of(place), *place.strides))
+
+
 def at_step(place: Array, t: int) -> Array:
     """Where a moving place is at step `t`."""
     return as_strided(place, (2, *place.shape), (t * step_of(place), *place.strides))[1, ...]

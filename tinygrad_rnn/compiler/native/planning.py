@@ -12,6 +12,7 @@ import numpy as np
 from tinygrad_rnn.compiler.native import instructions as code
 from tinygrad_rnn.compiler.native.layout import JOINS, Layout, is_view, slots
 from tinygrad_rnn.compiler.native.places import (
+    at_all_steps,
     has_adjacent_rows,
     new_place,
     owner,
@@ -19,6 +20,7 @@ from tinygrad_rnn.compiler.native.places import (
     reshaped,
     row_pitch,
     same_place,
+    step_of,
 )
 from tinygrad_rnn.compiler.native.tasks import (
     Assignment,
@@ -32,7 +34,7 @@ from tinygrad_rnn.compiler.native.tasks import (
 )
 from tinygrad_rnn.compiler.numpy_program import checked_forward
 from tinygrad_rnn.compiler.patterns import is_product
-from tinygrad_rnn.compiler.tape import Entry, Loop, Tape, carried, final, stacked
+from tinygrad_rnn.compiler.tape import Entry, Loop, Tape, carried, final, row, stacked
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.ops import logic, reductions
 from tinygrad_rnn.engine.ops.elementwise import add, astype, identity, where
@@ -41,6 +43,7 @@ from tinygrad_rnn.engine.primitive import Primitive
 
 _HUGE_PRODUCT = 2**32  # In multiply-adds. A larger one is left to BLAS, which uses every core.
 _MANY_ROWS = 16
+_SHORT_ROW = 64  # Copying so few elements takes less time than starting an instruction.
 DType = np.dtype[Any]
 FLOAT32, FLOAT64 = code.DTYPES[:2]
 
@@ -54,6 +57,8 @@ class Planner:
         self._reduced: set[Entry] = set()  # the reductions in that chain
         self._unfinished: set[Entry] = set()  # not to be read until that chain has run
         self._packed: dict[Entry, Array] = {}
+        self._ones: dict[DType, Array] = {}
+        self._rows_to_copy: list[tuple[Array, Array]] = []  # for all steps, before the loop
         self._backward = False
 
     def plan(self, entry: Entry) -> None:
@@ -88,7 +93,12 @@ class Planner:
                 self.plan(entry)
             for place in destinations.get(entry, ()):
                 self.copy(entry, place)
-        self.tasks = [*before, Repeated(loop, self.finish())]
+        repeated = Repeated(loop, self.finish())
+
+        while self._rows_to_copy:
+            source, out = self._rows_to_copy.pop()
+            self._copy(at_all_steps(source, loop.steps), at_all_steps(out, loop.steps))
+        self.tasks = [*before, *self.finish(), repeated]
 
     def finish(self) -> list[Task]:
         self._close()
@@ -97,10 +107,13 @@ class Planner:
 
     def copy(self, entry: Entry, out: Array) -> bool:
         """Bring a value to `out`. False if it is there already."""
-        needed = not same_place(self.layout[entry], out)
-        if needed:
-            self._copy(entry, out)
-        return needed
+        if same_place(self.layout[entry], out):
+            return False
+        if entry.op is row and step_of(out) and entry.size <= _SHORT_ROW:
+            self._rows_to_copy.append((self.layout[entry], out))
+            return False
+        self._copy(entry, out)
+        return True
 
     def _copy(self, source: Entry | Array, out: Array, entry: Entry | None = None) -> None:
         place = self._place(source)
@@ -225,9 +238,11 @@ class Planner:
             return False
         if not has_adjacent_rows(matrix) or not has_adjacent_rows(total):
             return False
-        one = new_place((), x.dtype)
-        self._assign(identity, [1.0], one)
-        self._emit(Product(np.broadcast_to(one, (1, len(matrix))), matrix, total, self._backward))
+        if x.dtype not in self._ones:
+            self._ones[x.dtype] = new_place((), x.dtype)
+            self._assign(identity, [1.0], self._ones[x.dtype])
+        ones = np.broadcast_to(self._ones[x.dtype], (1, len(matrix)))
+        self._emit(Product(ones, matrix, total, self._backward))
         return True
 
     def _contiguous(self, entry: Entry, dtype: Any = None) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
+from numpy import ndarray
 
 from tinygrad_rnn.compiler.native import instructions as code
 from tinygrad_rnn.compiler.native import machine, threads
@@ -70,36 +70,39 @@ class NativeProgram:
         self._relocations = address(self.relocations)
         workspace.reserve(assembly.scratch_size)
 
-    def __call__(self, arguments: Sequence[Value]) -> Any:
+    def run(self, arguments: Sequence[Value]) -> Any:
         if self.helpers:
             threads.wake(self.helpers)
         updated, fixed = self.updated, self.fixed.current()
-        program, weights, lasting, inputs, results = self.workspace.prepared
+        program, weights, scratch, inputs, results = self.workspace.prepared
         if program is not self or weights is not fixed:
-            program, weights, lasting, inputs, results = self._prepare(fixed)
+            program, weights, scratch, inputs, results = self._prepare(fixed)
         if self.with_grad:
             arguments = [*arguments, *map(stored_grad, self.with_grad)]
         for i, place in enumerate(inputs):
             place[...] = arguments[i]
 
         new_values, new_grads = updated.new(), self.grads.new()
-        regions = *lasting, updated.current()[0], new_values, new_grads
+        regions = scratch, self.constants, fixed[0], updated.current()[0], new_values, new_grads
         if at := machine.run(self.start, threads.MAILBOXES, self._relocations, regions):
             self._go_on(at, regions)
 
         values = updated.unpack(freeze(new_values))
         updated.held = new_values, values
-        return list(map(np.ndarray.copy, results)), values, self.grads.unpack(new_grads)
+        return list(map(ndarray.copy, results)), values, self.grads.unpack(new_grads)
 
     def _prepare(self, fixed: tuple[Array, Any]) -> Prepared:
         """Take the scratch over from the last program, and do the work on the fixed weights."""
-        lasting = self.workspace.take_scratch(), self.constants, fixed[0]
-        regions = lasting + lasting  # That work uses none of the other three.
+        scratch = self.workspace.take_scratch()
+        regions = (scratch, self.constants, fixed[0]) * 2  # That work uses none of the other three.
         if self.start > self.preparation + 8 * code.HEADER:
             at = machine.run(self.preparation, threads.MAILBOXES, self._relocations, regions)
             self._go_on(at, regions)
-        inputs, results = ([x.of(regions) for x in xs] for xs in (self.inputs, self.results))
-        self.workspace.prepared = self, fixed, lasting, inputs, results
+        views = self.workspace.views.get(self)
+        if not views:
+            views = [[x.of(regions) for x in xs] for xs in (self.inputs, self.results)]
+            self.workspace.views[self] = views
+        self.workspace.prepared = self, fixed, scratch, views[0], views[1]
         return self.workspace.prepared
 
     def _go_on(self, at: int, regions: tuple[Array, ...]) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -87,7 +88,9 @@ MATCHING_OPS: dict[Function, Function] = {
     np.dot: _dot,
     np.linalg.norm: statistics.norm,
     **{f: _as_reshape(f) for f in (np.expand_dims, np.squeeze)},
-    **{f: _by_shape(f) for f in (np.shape, np.ndim, np.size, np.zeros_like, np.ones_like)},
+    np.shape: attrgetter("shape"),
+    np.ndim: attrgetter("ndim"),
+    **{f: _by_shape(f) for f in (np.size, np.zeros_like, np.ones_like)},
 }
 for _f in (np.sum, np.mean, np.max, np.amax, np.min, np.amin, np.argmax, np.var, np.std, np.cumsum):
     MATCHING_OPS[_f] = _by_keyword(_f, MATCHING_OPS[_f])
