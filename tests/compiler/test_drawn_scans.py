@@ -4,7 +4,7 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -159,8 +159,21 @@ def test_values_and_gradients_plainly_and_as_source(problem, steps):
         assert_same(program(*arguments), right)
 
 
+# The gradient of the one result that is used reaches a part of the state only at the first step.
+REACHED_LAST = Problem(
+    [("attend", 0, 0), ("add", 0, 0)],
+    [4, 5, 5],
+    (5, None, 5),
+    batch=(),
+    reverse=False,
+    scored=[False, False, False, False, True],
+    learned=[False, False, True, False],
+)
+
+
 @fewer
 @given(problems(), lengths)
+@example(REACHED_LAST, 3)
 def test_gradients_through_a_jitted_scan(jit, problem, steps):
     found = []
     for wrap, scan in [(jit, tg.scan), (lambda f: f, by_hand)]:
@@ -169,9 +182,7 @@ def test_gradients_through_a_jitted_scan(jit, problem, steps):
         parts = forward(*problem.arguments(steps, 0))
         terms = [tg.sin(x).sum() for x, used in zip(parts, problem.scored, strict=False) if used]
         sum(terms, w["b"].sum()).backward()
-        # The recorded reverse loop serves all uses of the results, so it may give 0 for None.
-        tensors = [x for x in leaves(w) if isinstance(x, tg.Tensor)]
-        found.append([parts, [np.zeros(x.shape) if x.grad is None else x.grad for x in tensors]])
+        found.append([parts, [x.grad for x in leaves(w) if isinstance(x, tg.Tensor)]])
     assert_same(*found)
 
 

@@ -375,3 +375,11 @@ def test_more_lengths_take_no_more_memory(jit):
 
     jit(tg.exp)(0.0)  # This loads Numba.
     assert peak(jit(update), range(14, 21)) < 2 * peak(update, [20])
+
+
+@pytest.mark.parametrize("steps", [4, 5])
+def test_an_input_that_the_used_result_does_not_reach_gets_no_gradient(jit, steps):
+    a, b = tg.Parameter(1.0), tg.Parameter(2.0)
+    swapping = jit(lambda xs: tg.scan(lambda s, x: ((s[1] * x, s[0] * x), None), (a, b), xs)[0])
+    swapping(np.full(steps, 2.0))[0].backward()
+    assert (a.grad, b.grad) == ((16, None) if steps == 4 else (None, 32))

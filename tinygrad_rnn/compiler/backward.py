@@ -8,7 +8,6 @@ Only what cannot be computed again is saved: random draws, and the results of us
 from __future__ import annotations
 
 import copy
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -16,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tinygrad_rnn.compiler.ordering import put_in_running_order
 from tinygrad_rnn.compiler.replay import Backend, Replay, arranged
 from tinygrad_rnn.compiler.tape import Entry, Tape, final, is_built_in, needed_for
 from tinygrad_rnn.engine.details.arrays import frozen_copy
@@ -197,18 +197,32 @@ class _BackwardReplay(NamedTuple):
 
 def _fed_only_by(unused_seeds: set[Entry], tape: Tape) -> set[Entry]:
     """The entries that depend on these seeds and on no other. The plain call never makes them."""
-    readers: dict[Entry, list[Entry]] = defaultdict(list)
-    for entry in tape.entries:
-        # A loop's last state comes from its last step, and not straight from its first state.
-        for source in [entry.inputs[0].next] if entry.op is final else entry.needs:
-            readers[source].append(entry)
+    ordered = replace(tape)
+    put_in_running_order(ordered)
+    return _fed_by(unused_seeds, ordered) - _fed_by(set(tape.arguments) - unused_seeds, ordered)
 
-    def fed_by(seeds: set[Entry]) -> set[Entry]:
-        fed, to_visit = set(seeds), list(seeds)
-        while to_visit:
-            new = set(readers[to_visit.pop()]) - fed
-            fed |= new
-            to_visit += new
-        return fed
 
-    return fed_by(unused_seeds) - fed_by(set(tape.arguments) - unused_seeds)
+def _fed_by(seeds: set[Entry], tape: Tape) -> set[Entry]:
+    """The entries that depend on these seeds. In a loop, those that do at any of its steps."""
+    fed = set(seeds)
+    after_last_step: set[Entry] = set()  # The parts of loops' states that are fed by then.
+    for loop, entries in tape.sections():
+        if not loop:
+            for entry in entries:
+                if not (after_last_step if entry.op is final else fed).isdisjoint(entry.sources):
+                    fed.add(entry)
+            continue
+        before = set(fed)
+        states = {x for x in entries if x.next and x.inputs[0] in before}
+        for _ in range(loop.steps):
+            now = before | states
+            for entry in entries:
+                if not entry.next and not now.isdisjoint(entry.sources):
+                    now.add(entry)
+            fed |= now
+            earlier, states = states, {x for x in entries if x.next in now}
+            if states == earlier:
+                break  # All further steps are like this one.
+        fed |= states
+        after_last_step |= states
+    return fed

@@ -144,7 +144,7 @@ class Definitions:
 
     def _define(self, name: str, x: Any) -> None:
         if isinstance(x, types.ModuleType):
-            self.imports.append(f"import {x.__name__} as {name}")
+            self.imports.append(f"import {_known_as(x.__name__, name)}")
         elif isinstance(x, types.FunctionType) and not x.__module__.startswith("numpy"):
             self._define_function(name, x)
         elif isinstance(x, np.random.Generator):
@@ -154,7 +154,7 @@ class Definitions:
         elif text := literal(x):
             self.values.append(f"{name} = {text}")
         elif hasattr(x, "__name__") and hasattr(x, "__module__"):
-            self.imports.append(f"from {x.__module__} import {x.__name__} as {name}")
+            self.imports.append(f"from {x.__module__} import {_known_as(x.__name__, name)}")
         else:
             raise TypeError(f"tg.source cannot write {name}, a {type(x).__name__}, as Python text")
 
@@ -177,3 +177,7 @@ class Definitions:
         if docstring := ast.get_docstring(definition):  # Its examples would need the package.
             definition.body[0] = ast.Expr(ast.Constant(docstring.splitlines()[0]))
         self.functions.append(ast.unparse(definition))
+
+
+def _known_as(imported: str, name: str) -> str:
+    return imported if imported == name else f"{imported} as {name}"
