@@ -16,6 +16,7 @@ from tinygrad_rnn.compiler.native.tasks import Chain, Instruction, Operand
 from tinygrad_rnn.compiler.tape import Shape
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.ops.elementwise import identity, where
+from tinygrad_rnn.engine.ops.essentials import hadamard
 
 Link = tuple[Any, Array, Shape]  # An action, a place and its strides.
 _DTYPE_CODES = {dtype: number for number, dtype in enumerate(code.DTYPES)}
@@ -127,6 +128,8 @@ def _actions(chain: Chain) -> list[tuple[Any, Any, Shape]]:
             continue
         if step.op is where:
             actions += [(code.WHERE, other, shape) for other in others]
+        elif step.op is hadamard and others[0] is first:
+            actions.append((code.SQUARE, None, shape))
         elif step.op is not identity:
             actions.append((code.ACTIONS[step.op, swapped], others[0] if others else None, shape))
         actions.append((code.STORE, step.out, shape))

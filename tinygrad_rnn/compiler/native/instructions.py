@@ -71,6 +71,8 @@ LOAD = 0
 _SIDES = [(op, bool(side)) for op in ELEMENTWISE for side in range(len(op.rules))]
 ACTIONS = {key: action for action, key in enumerate(_SIDES, start=1)}
 KERNELS = [lambda running, operand: operand, *(_kernel(*key) for key in _SIDES)]
+SQUARE = len(KERNELS)  # With no operand, the running value need not be stored and read back.
+KERNELS.append(lambda running, operand: running * running)
 WHERE, STORE, SUM, MAX, MIN = range(len(KERNELS), len(KERNELS) + 5)
 
 # A reduction's action along a row, its op between rows, and the value that it starts from.
