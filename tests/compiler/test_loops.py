@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import tinygrad_rnn as tg
 from tinygrad_rnn import nn, optim
 from tinygrad_rnn.compiler.recording import record
+from tinygrad_rnn.compiler.simplifying import drop_dead
 from tinygrad_rnn.compiler.style import Style
 from tinygrad_rnn.engine.graph import value_of
 from tinygrad_rnn.engine.trees import leaves
@@ -383,3 +384,13 @@ def test_an_input_that_the_used_result_does_not_reach_gets_no_gradient(jit, step
     swapping = jit(lambda xs: tg.scan(lambda s, x: ((s[1] * x, s[0] * x), None), (a, b), xs)[0])
     swapping(np.full(steps, 2.0))[0].backward()
     assert (a.grad, b.grad) == ((16, None) if steps == 4 else (None, 32))
+
+
+@pytest.mark.parametrize("size", [2, 100])
+def test_a_constant_that_the_body_makes_leaves_no_step_outside_the_loop(size):
+    def f(xs):
+        return tg.scan(lambda h, x: (tg.tanh(h @ np.eye(size) + x), None), xs[0], xs)[0]
+
+    tape = record(f, [np.ones((9, size))], Style(loops=True))
+    drop_dead(tape)
+    assert [entry.loop.steps for entry in tape.entries if entry.op is tg.tanh] == [9]

@@ -57,3 +57,14 @@ def test_a_weights_gradient_is_one_product_however_it_is_spelled(product):
 def test_products_that_need_no_state_are_hoisted():
     products = [e for e in training_tape(nn.RNN).entries if e.op is tg.matmul and not e.backward]
     assert Counter(product.shape for product in products) == {(4, 16): STEPS, (4 * STEPS, 16): 1}
+
+
+def test_a_tape_does_not_depend_on_where_in_memory_its_constants_are():
+    # A temporary array gets the address of an earlier one in some runs and not in others.
+    def constants(a, b):
+        tape = record(lambda x: x * a + b, [np.ones(1000)])
+        return sum(entry.constant for entry in tape.entries)
+
+    a = np.arange(1000.0)
+    assert constants(a, a) == constants(a, a.copy()) == 1
+    assert constants(a, a + 1) == 2

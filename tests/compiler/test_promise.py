@@ -173,6 +173,24 @@ def test_a_partial_gradient_is_never_shown(jit):
         h.grad  # noqa: B018
 
 
+@pytest.mark.parametrize("gradient", [lambda x: x, lambda x: np.ones(2)])
+@pytest.mark.parametrize(("replaced", "expected"), [(False, 6), (True, 1)])
+def test_a_held_gradient_is_the_leafs_until_it_is_replaced(jit, gradient, replaced, expected):
+    w = tg.Parameter(ONE)
+
+    def f(x):
+        w.grad = gradient(x)
+        held = w.grad
+        if replaced:
+            w.grad = gradient(x)
+        held += 1
+        held *= 3
+
+    for wrap in (plain, jit):
+        wrap(f)(ONE)
+        assert_array_equal(w.grad, [expected, expected])
+
+
 def test_tensor_arguments_get_their_gradients_and_updates(jit):
     square, backward = jit(lambda x: (x * x).sum()), jit(lambda x: (x * x).sum().backward())
     for value in (1.0, 2.0):

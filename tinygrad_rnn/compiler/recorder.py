@@ -14,10 +14,10 @@ from tinygrad_rnn.compiler.loops.bodies import Bodies
 from tinygrad_rnn.compiler.loops.forward import record_scan
 from tinygrad_rnn.compiler.stand_ins import ArrayStandIn
 from tinygrad_rnn.compiler.style import Style
-from tinygrad_rnn.compiler.tape import Entry, Field, Loop, Tape, is_built_in
+from tinygrad_rnn.compiler.tape import Entry, Field, Loop, Tape, contents, is_built_in
 from tinygrad_rnn.compiler.views import Views
 from tinygrad_rnn.engine import modes
-from tinygrad_rnn.engine.details.arrays import frozen_copy, memory_of, to_array
+from tinygrad_rnn.engine.details.arrays import frozen_copy, to_array
 from tinygrad_rnn.engine.details.messages import describe
 from tinygrad_rnn.engine.details.updates import store, stored_grad
 from tinygrad_rnn.engine.graph import Array, Value, next_serial, value_of
@@ -29,8 +29,6 @@ from tinygrad_rnn.engine.ops.logic import random_like
 from tinygrad_rnn.engine.primitive import Primitive
 from tinygrad_rnn.engine.tensor import Tensor
 from tinygrad_rnn.engine.trees import Tree, leaves, map_leaves
-
-_LARGE_CONSTANT = 4096  # In bytes. From this size, constants that share memory share an entry.
 
 
 class ArgumentIsChanged(Exception):
@@ -51,7 +49,7 @@ class Recorder:
         self.called_backward = False
         self.refusals: list[Exception] = []
         self._entries: dict[int, tuple[Entry, weakref.ref[Array]]] = {}  # By the array's id.
-        self._large_constants: dict[Hashable, Entry] = {}
+        self._constants: dict[Hashable, Entry] = {}
         self._results: list[tuple[Tensor, Entry, bool]] = []  # The flag is true in a loop.
         self.tensor_arguments: dict[Tensor, int] = {}  # Leaves, each with its index on the tape.
         self.given_as: dict[Tensor, int] = {}  # The same, by the Tensor that the function gets.
@@ -116,8 +114,7 @@ class Recorder:
         if grad is None:
             return None
         # A leaf's `.grad` is one array, so whoever holds it sees a change that is made in place.
-        held = self._grad_stand_ins.get(tensor)
-        if held is None or value_of(held) is not grad:
+        if tensor not in self._grad_stand_ins:
             self._grad_stand_ins[tensor] = self._stand_in(grad, tensor, field)
         return self._grad_stand_ins[tensor]
 
@@ -128,6 +125,7 @@ class Recorder:
         if field == "grad":
             self._grads[tensor] = None if value is None else self._array_of(value)
             self._grads_written[tensor] = None
+            self._grad_stand_ins.pop(tensor, None)
             self.called_backward |= tensor.op is not None  # Only it gives results a gradient.
             return
         assert value is not None
@@ -180,12 +178,11 @@ class Recorder:
         return array
 
     def _constant(self, array: Array) -> Entry:
-        memory = memory_of(array) if array.nbytes >= _LARGE_CONSTANT else None
-        entry = self._large_constants.get(memory) or self._add(array)
+        """Equal constants share an entry. Their addresses would differ from run to run."""
+        key = array.strides, contents(array)
+        entry = self._constants[key] = self._constants.get(key) or self._add(array)
         entry.constant = True
         self._associate(entry, array)
-        if memory:
-            self._large_constants[memory] = entry
         return entry
 
     def entry_of(self, tensor: Tensor) -> Entry:
@@ -331,9 +328,11 @@ class Recorder:
         return stand_in
 
     def _write_through(self, stand_in: Tensor, owner: Tensor, field: Field, new: Tensor) -> None:
-        was_replaced = field == "grad" and self._grads[owner] is not value_of(stand_in)
-        if not was_replaced:
-            setattr(owner, field, new)
+        if field == "data":
+            owner.data = new
+        elif self._grad_stand_ins.get(owner) is stand_in:  # Or else `.grad` has been replaced.
+            owner.grad = new
+            self._grad_stand_ins[owner] = stand_in
 
     # The end of the run.
 

@@ -12,6 +12,7 @@ from tinygrad_rnn.compiler.tape import (
     Entry,
     Tape,
     carried,
+    contents,
     distinct_part,
     final,
     needed_for,
@@ -62,7 +63,7 @@ def drop_dead(tape: Tape) -> None:
 def fingerprint(entry: Entry) -> tuple[Any, ...]:
     """Equal for entries that compute the same thing. As text, 1 and 1.0 stay apart."""
     if entry.constant:
-        return entry.shape, entry.dtype, distinct_part(entry.example).tobytes()
+        return contents(entry.example)
     inputs = [x if type(x) is Entry else repr(x) for x in entry.inputs]
     return entry.op, repr(entry.options) if entry.options else "", *inputs
 

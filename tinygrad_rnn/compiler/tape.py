@@ -16,7 +16,7 @@ So `h, hs = scan(lambda h, x: (tanh(h + x),) * 2, h0, xs)` is
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby
@@ -229,6 +229,11 @@ def distinct_part(array: Array) -> Array:
     if array.size > 1 and not any(array.strides):
         return array.flat[:1]
     return array
+
+
+def contents(array: Array) -> tuple[Hashable, ...]:
+    """Equal for two arrays that hold the same bits, wherever in memory they are."""
+    return array.shape, array.dtype, distinct_part(array).tobytes()
 
 
 def needed_for(roots: Iterable[Entry], given: Iterable[Entry] = ()) -> dict[Entry, None]:

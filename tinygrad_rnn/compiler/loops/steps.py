@@ -115,7 +115,7 @@ class Step:
                 found[entry] = "placeholder", position
             elif _is_copy(entry):
                 found[entry] = found.get(entry.inputs[0], entry.inputs[0])
-            elif entry.op or entry.constant:
+            elif entry.op:
                 line = tuple([found.get(x, x) for x in fingerprint(entry)])
                 found[entry] = numbers.setdefault(line, len(numbers))
         computed = tuple([found.get(x, x) for x in self._results + self.effects])

@@ -36,17 +36,13 @@ def frozen_copy(data: Any, dtype: DTypeLike | None = None) -> Array:
     copy = freeze(to_array(data, dtype))
     if not isinstance(data, np.ndarray) or copy.nbytes < _MIN_SHARED_BYTES:
         return copy
-    key = (*memory_of(data), copy.dtype)
+    # It is equal for two arrays that read the same memory in the same way, such as two of `A.T`.
+    key = data.ctypes.data, data.shape, data.strides, data.dtype, copy.dtype
     earlier = _shared_copies.get(key)
     if earlier is not None and _same_bits(earlier, copy):
         return earlier.view()
     _shared_copies[key] = copy
     return copy
-
-
-def memory_of(array: Array) -> tuple[Hashable, ...]:
-    """Equal for two arrays that read the same memory in the same way, such as two of `A.T`."""
-    return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
 def _same_bits(a: Array, b: Array) -> bool:
