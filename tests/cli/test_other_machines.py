@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tinygrad_rnn import __version__
 from tinygrad_rnn.cli import COMMANDS, main
 from tinygrad_rnn.lessons.starts import all_cores
 
@@ -51,6 +52,7 @@ def test_check_keeps_its_diagnosis_and_its_status(run):
         (f"memory --cell rnn --gaps 2 {QUICK}", "95% interval"),
         (f"delay --steps 2 --delays 1 {QUICK}", "accuracy"),
         (f"forecast table.csv --window 2 {QUICK}", "40 rows"),
+        ("--version", f"tinygrad-rnn {__version__}\n"),
         *[(f"{command} --help", "--seed") for command in COMMANDS],
     ],
 )

@@ -3,9 +3,11 @@
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
+from tinygrad_rnn import __version__
 from tinygrad_rnn.cli.streams import never_fail_to_encode
 
 COMMANDS = (
@@ -28,7 +30,7 @@ def main(args: Sequence[str] | None = None) -> None:
     never_fail_to_encode()
     args = list(sys.argv[1:] if args is None else args)
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-    app.callback(help="See how gradients flow through recurrent networks.")(lambda: None)
+    app.callback()(_program)
     # Importing a command takes time, so all are imported only to list them.
     needed = args[:1] if args and args[0] in COMMANDS else COMMANDS
     for name in needed:
@@ -41,6 +43,20 @@ def main(args: Sequence[str] | None = None) -> None:
         print("error:", _one_line(error), file=sys.stderr)
         status = 2
     sys.exit(status or 0)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print("tinygrad-rnn", __version__)
+        raise typer.Exit
+
+
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """See how gradients flow through recurrent networks."""
 
 
 def _one_line(error: Exception) -> str:
