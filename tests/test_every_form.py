@@ -14,6 +14,8 @@ from tinygrad_rnn.cli import main
 from tinygrad_rnn.engine.trees import leaves
 from tinygrad_rnn.testing import gradcheck
 
+pytestmark = pytest.mark.slow
+
 FILE = Path(__file__).with_name("forms.py")
 FORMS = runpy.run_path(FILE)["FORMS"]
 XS = np.random.default_rng(0).normal(size=(3, 2))

@@ -10,6 +10,8 @@ import pytest
 import tinygrad_rnn as tg
 from tinygrad_rnn.testing import GradientError, check_gradients, gradcheck
 
+pytestmark = pytest.mark.slow
+
 SOURCE = Path(__file__).with_name("handwritten.py").read_text("utf-8")
 
 # The cell, the kind, the right text, the wrong text, and words that the message must hold.
