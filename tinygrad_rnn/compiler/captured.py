@@ -32,7 +32,8 @@ Assignment = tuple[dict[str, Any], str, Any]
 
 PLAIN = (int, float, complex, str, bytes, type(None), np.generic, range)  # Known by their text.
 PLAIN_ARRAYS = (np.ndarray, np.memmap, DataView)  # Another subclass may compute in its own way.
-TYPE_TESTS = {"isinstance", "type", "hasattr", "getattr"}
+# Names with which code can tell an array from its stand-in, as `x is np.True_` does.
+TYPE_TESTS = {"isinstance", "type", "hasattr", "getattr", "True_", "False_"}
 _ADVANCES_AN_ITERATOR = {"next", "__next__", "islice", "send"}
 _COLLECTIONS = (list, tuple, set, frozenset, deque, bytearray)
 _LINKS: dict[Any, tuple[str, ...]] = {
