@@ -170,10 +170,16 @@ REACHED_LAST = Problem(
     learned=[False, False, True, False],
 )
 
+# The inputs need three steps to reach the one result that is used. In two, they get no gradient.
+NOT_YET_REACHED = REACHED_LAST._replace(
+    state=[2, 3, 1], scored=[True, False, False, False, False], learned=[False, True, True, True]
+)
+
 
 @fewer
 @given(problems(), lengths)
 @example(REACHED_LAST, 3)
+@example(NOT_YET_REACHED, 2)
 def test_gradients_through_a_jitted_scan(jit, problem, steps):
     found = []
     for wrap, scan in [(jit, tg.scan), (lambda f: f, by_hand)]:

@@ -120,6 +120,13 @@ def asks_for_a_type(xs):
     return tg.scan(step, tg.Tensor(np.zeros(3)), (xs, np.arange(12)))[0]
 
 
+def asks_for_an_identity(xs):
+    def step(h, x):
+        return h + (x[0] if x[1] is np.True_ else -x[0]), None
+
+    return tg.scan(step, np.zeros(3), (xs, np.arange(12) % 5 == 4))[0]
+
+
 def writes_to_an_array(xs):
     total = xs[0] * 0
 
@@ -191,7 +198,7 @@ def reads_the_gradient_of_the_last_state(xs):
         *(branches_on_a_constant_input, asks_for_a_type, writes_to_an_array, writes_to_a_tensor),
         *(changes_its_state_in_place, grows_its_state, starts_from_a_number, has_a_scan_inside),
         *(takes_a_gradient_inside, reads_the_gradient_of_the_last_state),
-        *(changes_what_its_state_is_a_view_of, branches_on_a_range),
+        *(changes_what_its_state_is_a_view_of, branches_on_a_range, asks_for_an_identity),
     ],
 )
 def test_a_body_that_is_no_plain_loop_still_gives_the_plain_result(jit, f):
@@ -237,6 +244,32 @@ def test_an_infinite_slope_at_the_unused_last_state_makes_no_nan(jit):
     arguments = np.array(2.0), np.array([1.0, 2.0, 3.0, 0.0])
     fast = jit(tg.grad(loss))
     assert_same(fast(*arguments), tg.grad(loss)(*arguments))
+    assert fast.dispatcher.precedents  # It is still a loop.
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("lag", [1, 2])
+def test_an_infinite_slope_at_a_result_that_the_caller_leaves_makes_no_nan(jit, lag, reverse):
+    w = tg.Parameter([0.5, 0.7])
+
+    def step(state, x):
+        """The root reaches the first part of the state only `lag` steps later."""
+        first, second, *rest = state
+        return (tg.tanh(w * first + second), *rest, tg.sqrt(w * x * (1 + first))), None
+
+    def f(xs):
+        return tg.scan(step, (np.ones(2),) * (lag + 1), xs, reverse=reverse)[0]
+
+    xs = np.linspace(1, 2, 16).reshape(8, 2)
+    xs[-lag:] = 0
+    fast, gradients = jit(f), []
+    for function in (f, fast):
+        w.grad = None
+        with np.errstate(invalid="ignore"):
+            function(xs[::-1] if reverse else xs)[0].sum().backward()
+        gradients.append(w.grad)
+    assert np.isfinite(gradients).all()
+    assert_same(*gradients)
     assert fast.dispatcher.precedents  # It is still a loop.
 
 

@@ -23,7 +23,7 @@
         numpy_program    the tape as Python statements, with `loop_statements`
         native/          the tape as instructions for one Numba loop
         replay           run either program, and store what it computed
-        backward         let gradients flow through a replay
+        backward         let gradients flow through a replay, except from its `unused_results`
         dispatch         choose a replay from the `cache`, or record if the `budget` allows it
         api              `jit`
     Reading

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinygrad_rnn.compiler.ordering import put_in_running_order
 from tinygrad_rnn.compiler.replay import Backend, Replay, arranged
-from tinygrad_rnn.compiler.tape import Entry, Tape, final, is_built_in, needed_for
+from tinygrad_rnn.compiler.tape import Entry, Tape, is_built_in, needed_for
+from tinygrad_rnn.compiler.unused_results import leave_out
 from tinygrad_rnn.engine.details.arrays import frozen_copy
 from tinygrad_rnn.engine.details.messages import describe
 from tinygrad_rnn.engine.details.updates import store
@@ -164,9 +164,7 @@ class DifferentiableReplay(Replay):
         def copy_of(entry: Entry) -> Entry:
             return tape.entries[entry.position]
 
-        absent = _fed_only_by({x for x, u in zip(seeds, used, strict=True) if not u}, tape)
-        for entry in absent:
-            entry.become_zeros()
+        absent = leave_out({x for x, u in zip(seeds, used, strict=True) if not u}, tape)
         tape.arguments = [*map(copy_of, self._argument_entries)]
         for entry in tape.arguments:
             entry.op, entry.inputs, entry.options = None, (), {}
@@ -193,36 +191,3 @@ class DifferentiableReplay(Replay):
 class _BackwardReplay(NamedTuple):
     replay: Replay
     weights: list[Tensor]
-
-
-def _fed_only_by(unused_seeds: set[Entry], tape: Tape) -> set[Entry]:
-    """The entries that depend on these seeds and on no other. The plain call never makes them."""
-    ordered = replace(tape)
-    put_in_running_order(ordered)
-    return _fed_by(unused_seeds, ordered) - _fed_by(set(tape.arguments) - unused_seeds, ordered)
-
-
-def _fed_by(seeds: set[Entry], tape: Tape) -> set[Entry]:
-    """The entries that depend on these seeds. In a loop, those that do at any of its steps."""
-    fed = set(seeds)
-    after_last_step: set[Entry] = set()  # The parts of loops' states that are fed by then.
-    for loop, entries in tape.sections():
-        if not loop:
-            for entry in entries:
-                if not (after_last_step if entry.op is final else fed).isdisjoint(entry.sources):
-                    fed.add(entry)
-            continue
-        before = set(fed)
-        states = {x for x in entries if x.next and x.inputs[0] in before}
-        for _ in range(loop.steps):
-            now = before | states
-            for entry in entries:
-                if not entry.next and not now.isdisjoint(entry.sources):
-                    now.add(entry)
-            fed |= now
-            earlier, states = states, {x for x in entries if x.next in now}
-            if states == earlier:
-                break  # All further steps are like this one.
-        fed |= states
-        after_last_step |= states
-    return fed
