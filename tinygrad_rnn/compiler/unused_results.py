@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from tinygrad_rnn.compiler.ordering import put_in_running_order
-from tinygrad_rnn.compiler.tape import Entry, Loop, Tape, final, repeated_zero, row
+from tinygrad_rnn.compiler.tape import Entry, Loop, Tape, carried, final, repeated_zero, row
 from tinygrad_rnn.engine.graph import Array
 from tinygrad_rnn.engine.ops.elementwise import where
 
@@ -20,18 +20,19 @@ def leave_out(unused_seeds: set[Entry], tape: Tape) -> set[Entry]:
 
     In a loop that may hold at some steps only, and then the entry is zeros at those steps.
     """
-    ordered = replace(tape)
+    ordered = replace(tape)  # A copy, since the caller finds entries by their index in `tape`.
     put_in_running_order(ordered)
     unused = Dependence(unused_seeds, ordered)
     used = Dependence(set(tape.arguments) - unused_seeds, ordered)
 
-    absent = unused.entries - used.entries
+    absent = unused.at_any_time() - used.at_any_time()
     for entry in absent:
         entry.become_zeros()
-    shared = unused.entries & used.entries
+
+    depend_on_both = unused.entries & used.entries
     for entry in ordered.entries:
         # A part of the state needs no mask: it is zeros if its value at the step before was.
-        if entry.loop and not entry.next and entry in shared:
+        if entry in depend_on_both and entry.loop and entry.op is not carried:
             steps = used.steps_of(entry, entry.loop)
             if not steps.all():
                 tape.entries += _keep_only_at(steps, entry, entry.loop)
@@ -42,46 +43,47 @@ class Dependence:
     """The entries that depend on some seeds, and in a loop the steps at which they do."""
 
     def __init__(self, seeds: set[Entry], tape: Tape) -> None:
-        self.entries = set(seeds)
+        self.entries = set(seeds)  # Of a loop's body, those that depend on them at some step.
+        self._last_states: set[Entry] = set()  # The parts of states that do after the last step.
         self._by_step: dict[Loop, list[set[Entry]]] = {}  # In running order. The last one repeats.
-        self._after_last_step: set[Entry] = set()  # The parts of states that depend by then.
-        self._only_after_last_step: set[Entry] = set()  # Those of them that did at no step.
         for loop, entries in tape.sections():
             if loop:
                 self._follow_loop(loop, entries)
                 continue
             for entry in entries:
-                if any(self._passes_on(source, entry) for source in entry.sources):
+                dependent = self._last_states if entry.op is final else self.entries
+                if not dependent.isdisjoint(entry.sources):
                     self.entries.add(entry)
-
-    def _passes_on(self, source: Entry, reader: Entry) -> bool:
-        if reader.op is final:
-            return source in self._after_last_step
-        return source in self.entries and source not in self._only_after_last_step
 
     def _follow_loop(self, loop: Loop, body: list[Entry]) -> None:
         before = set(self.entries)
-        states = {x for x in body if x.next and x.inputs[0] in before}
+        # A step that was only tried leaves `carried` entries too, but they have no `next`.
+        parts = [entry for entry in body if entry.next]
+        states = {part for part in parts if part.inputs[0] in before}
         self._by_step[loop] = []
         for _ in range(loop.steps):
             now = before | states
             for entry in body:
-                if not entry.next and not now.isdisjoint(entry.sources):
+                if entry.op is not carried and not now.isdisjoint(entry.sources):
                     now.add(entry)
             self._by_step[loop].append(now.intersection(body))
             self.entries |= now
-            earlier, states = states, {x for x in body if x.next in now}
-            if states == earlier:
+            next_states = {part for part in parts if part.next in now}
+            if next_states == states:
                 break  # All further steps are like this one.
-        self._only_after_last_step |= states - self.entries
-        self.entries |= states
-        self._after_last_step |= states
+            states = next_states
+        self._last_states |= states
+
+    def at_any_time(self) -> set[Entry]:
+        return self.entries | self._last_states
 
     def steps_of(self, entry: Entry, loop: Loop) -> Array:
         """For each time step, whether this entry of the loop's body depends on the seeds."""
-        first = [entry in entries for entries in self._by_step[loop]]
-        in_running_order = np.pad(first, (0, loop.steps - len(first)), mode="edge")
-        return in_running_order[::-1].copy() if loop.reverse else in_running_order
+        depends = [entry in entries for entries in self._by_step[loop]]
+        depends += [depends[-1]] * (loop.steps - len(depends))
+        if loop.reverse:
+            depends.reverse()
+        return np.array(depends)
 
 
 def _keep_only_at(steps: Array, entry: Entry, loop: Loop) -> list[Entry]:
